@@ -1,1 +1,24 @@
-fn main() {}
+//! The project's chores, run as `cargo xtask TASK`. Each task is one module.
+
+mod cache;
+mod ebpf;
+mod workspace;
+
+use clap::Parser;
+
+/// Builds, tests, measures and packages egress.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Compile the kernel programs into the object that the binaries embed
+    BuildEbpf(ebpf::Args),
+}
+
+fn main() -> anyhow::Result<()> {
+    if ebpf::called_as_rustc_wrapper() {
+        return ebpf::wrap_rustc();
+    }
+    match Task::parse() {
+        Task::BuildEbpf(args) => ebpf::run(args),
+    }
+}
