@@ -1,0 +1,3 @@
+//! Black-box tests of the built binaries, each in a sealed lab of its own.
+
+mod lab;
