@@ -2,6 +2,12 @@
 
 #[cfg(feature = "enforce")]
 #[doc(hidden)]
-pub mod record;
+pub mod cli;
+pub mod policy;
 #[cfg(feature = "enforce")]
+#[doc(hidden)]
+pub mod record;
 mod text;
+
+pub use egress_common::Reason;
+pub use policy::{Policy, PolicyError};

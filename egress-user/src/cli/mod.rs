@@ -1,0 +1,48 @@
+//! The command lines.
+
+pub mod policy_args;
+mod presets;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use std::io;
+use std::process::ExitCode;
+
+/// The status for a bad call or policy, which is also clap's.
+const FAILED: u8 = 2;
+
+/// An egress firewall for AI agents. To run a command under it, see egress-run.
+#[derive(Debug, Parser)]
+#[command(name = "egress", version)]
+struct Egress {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// List the presets with their rules
+    Presets(presets::PresetsArgs),
+}
+
+impl Command {
+    fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Presets(args) => args.run(),
+        }
+    }
+}
+
+pub fn egress_command() -> clap::Command {
+    Egress::command()
+}
+
+pub fn egress_main() -> ExitCode {
+    Egress::parse().command.run().unwrap_or_else(|error| {
+        // A reader such as `head` that has seen enough needs no message.
+        let kind = error.downcast_ref().map(io::Error::kind);
+        if kind != Some(io::ErrorKind::BrokenPipe) {
+            eprintln!("egress: {error:#}");
+        }
+        ExitCode::from(FAILED)
+    })
+}

@@ -1,0 +1,53 @@
+//! Rules that are valid but open more, or less, than they seem to.
+
+use super::rule::{Effect, Host, Reach, Rule};
+use super::{Name, Place};
+use std::fmt;
+
+/// Labels under which the large clouds keep their customers, as in `s3.amazonaws.com`. The public
+/// suffix list can be asked about a name, but not for the suffixes below one.
+const TENANT_PREFIXES: &[&str] = &["s3", "blob.core", "core", "cloudapp", "compute", "r2"];
+
+/// A rule that deserves a second look.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    pub place: Place,
+    pub rule: String,
+    /// The suffix under which anyone can have a name.
+    pub shared_suffix: String,
+}
+
+impl Warning {
+    pub(super) fn about(rule: &Rule) -> Option<Self> {
+        let (Effect::Allow | Effect::AllowPrivate, Host::Names(reach, name)) =
+            (rule.effect, &rule.host)
+        else {
+            return None;
+        };
+        let shared_suffix = shared_suffix(*reach, name)?;
+        Some(Self { place: Place::default(), rule: rule.to_string(), shared_suffix })
+    }
+}
+
+fn shared_suffix(reach: Reach, name: &Name) -> Option<String> {
+    let lower = match reach {
+        Reach::Exact => return None,
+        Reach::OneLabel => &[],
+        Reach::Below | Reach::AndBelow => TENANT_PREFIXES,
+    };
+    let lower = lower.iter().map(|prefix| format!("{prefix}.{name}"));
+    std::iter::once(name.to_string()).chain(lower).find(|suffix| {
+        let tenant = format!("tenant.{suffix}");
+        psl::suffix(tenant.as_bytes()).is_some_and(|found| found.as_bytes().len() >= suffix.len())
+    })
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            formatter,
+            "{}`{}`: anyone can get a name under {}, and receive data there; list the exact names",
+            self.place, self.rule, self.shared_suffix
+        )
+    }
+}
