@@ -50,6 +50,11 @@ impl Address {
         self.0[0] | self.0[1] | (self.0[2] ^ MAPPED) == 0
     }
 
+    #[inline(always)]
+    pub fn is_loopback(self) -> bool {
+        if self.is_v4() { u32::from_be(self.0[3]) >> 24 == 127 } else { self == Self::LOOPBACK_V6 }
+    }
+
     /// The loopback address of this address's family.
     #[inline(always)]
     pub const fn loopback(self) -> Self {

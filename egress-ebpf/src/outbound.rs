@@ -1,0 +1,78 @@
+//! The backstop: holds each packet that leaves to what was decided for its socket. It runs after
+//! NAT, so it goes by that decision and not by the packet's address.
+
+use crate::maps::{CALLERS, SETTINGS, SOCKETS};
+use crate::packet::{Packet, RST};
+use crate::sys::Skb;
+use crate::{Pass, report, rules, tls};
+use egress_common::maps::{Caller, Socket, Stage};
+use egress_common::{Decision, Reason};
+
+#[inline(always)]
+pub fn judge(skb: Skb) -> Pass {
+    let settings = SETTINGS.get()?;
+    let owner = skb.socket()?;
+    let socket = SOCKETS.get(owner.handle())?;
+    let Some(packet) = Packet::read(skb) else {
+        socket.event.set_decision(Decision::Deny(Reason::Protocol));
+        return report::abort(owner, socket);
+    };
+    if skb.is_on_loopback() {
+        skb.set_priority(settings.stamp);
+    } else if socket.stage == Stage::INSIDE || packet.destination.address.is_loopback() {
+        // A socket bound to an interface sends even these to the gateway.
+        return None;
+    }
+
+    if packet.is_udp() {
+        return datagram(&packet, socket);
+    }
+    let segment = packet.segment(skb)?;
+    if segment.has(RST) && segment.len == 0 {
+        // Without the reset, the server of an aborted connection would wait.
+        return Some(());
+    }
+    if segment.opens_connection() {
+        has_true_source(&packet)?;
+    }
+    match socket.stage {
+        Stage::OPEN => Some(()),
+        Stage::IDLE => (!segment.opens_connection()).then_some(()),
+        // Fast Open must wait until the listener has proved to be inside.
+        Stage::INSIDE => (!segment.opens_connection() || segment.len == 0).then_some(()),
+        Stage::REDIRECTED if segment.opens_connection() => announce(&packet, socket),
+        Stage::REDIRECTED => Some(()),
+        Stage::HELLO => {
+            tls::read(skb, segment, socket, settings).or_else(|| report::abort_refused(owner, socket))
+        }
+        _ => report::abort_refused(owner, socket),
+    }
+}
+
+/// Every datagram has been through `dial`, which aims a refused one at port zero.
+#[inline(always)]
+fn datagram(packet: &Packet, socket: &mut Socket) -> Pass {
+    has_true_source(packet)?;
+    let port = packet.destination.port.number();
+    if port == socket.service_port && port != 0 {
+        return announce(packet, socket);
+    }
+    if port == 0 || socket.unreported != 0 {
+        socket.unreported = 0;
+        report::send(&mut socket.event);
+    }
+    (port != 0).then_some(())
+}
+
+/// Anyone may bind a foreign IPv6 address, and so have replies and errors sent to a stranger.
+#[inline(always)]
+fn has_true_source(packet: &Packet) -> Pass {
+    let source = packet.source.address;
+    (source.is_v4() || rules::class_of(source).is_local()).then_some(())
+}
+
+#[inline(always)]
+fn announce(packet: &Packet, socket: &Socket) -> Pass {
+    let caller = Caller { asked: socket.redirected_from, process: socket.event.process };
+    CALLERS.insert(&packet.source, &caller)
+}

@@ -1,0 +1,88 @@
+//! Tells the supervisor what was decided. Enforcement never depends on the telling.
+
+use crate::Pass;
+use crate::maps::{COUNTERS, EVENTS};
+use crate::sys::{self, FullSocket};
+use egress_common::event::{Event, Marks};
+use egress_common::maps::{EVENT_BYTES, Socket, Stage, WAKEUP_INTERVAL_NANOS};
+use egress_common::{Decision, Reason};
+
+/// Room that only aborts may use, so that a flood of other events cannot leave a program hanging.
+const RESERVED_BYTES: u64 = EVENT_BYTES as u64 / 8;
+
+#[inline(always)]
+pub fn refusal_of_this_call(reason: Reason) -> Event {
+    let mut event = Event::default();
+    event.set_decision(Decision::Deny(reason));
+    event.process = sys::current_process();
+    event
+}
+
+#[inline(always)]
+pub fn send(event: &mut Event) {
+    if let Some(wake) = make_room(event) {
+        count_if_lost(EVENTS.output(event, wake), event);
+    }
+}
+
+/// Sends the socket's event with the name that it showed.
+#[inline(always)]
+pub fn send_named(socket: &mut Socket) {
+    if let Some(wake) = make_room(&mut socket.event) {
+        count_if_lost(EVENTS.output_named(socket, wake), &socket.event);
+    }
+}
+
+/// Drops a packet for the reason in `socket.event`, and has the supervisor abort its socket.
+#[inline(always)]
+pub fn abort(owner: FullSocket, socket: &mut Socket) -> Pass {
+    if !owner.is_tcp() {
+        send(&mut socket.event);
+        return None;
+    }
+    if socket.stage != Stage::ABORTING {
+        socket.stage = Stage::REFUSED;
+    }
+    abort_refused(owner, socket)
+}
+
+/// Drops a packet. If its socket is `REFUSED`, tries to tell the supervisor, as it will again for
+/// each retransmission until there is room.
+#[inline(always)]
+pub fn abort_refused(owner: FullSocket, socket: &mut Socket) -> Pass {
+    if socket.stage == Stage::REFUSED {
+        socket.event.marks |= Marks::ABORT;
+        socket.event.time = sys::now();
+        socket.event.handle = owner.bound_interface().into();
+        socket.event.local = owner.local();
+        if EVENTS.output_named(socket, true) {
+            socket.stage = Stage::ABORTING;
+        }
+    }
+    None
+}
+
+/// Dates the event. If there is room for it, says whether it should wake the supervisor.
+#[inline(always)]
+fn make_room(event: &mut Event) -> Option<bool> {
+    let counters = COUNTERS.get()?;
+    event.time = sys::now();
+    let waiting = EVENTS.waiting_bytes();
+    if waiting >= EVENT_BYTES as u64 - RESERVED_BYTES {
+        count_if_lost(false, event);
+        return None;
+    }
+    let due = event.time.wrapping_sub(counters.last_wakeup) > WAKEUP_INTERVAL_NANOS;
+    if due {
+        counters.last_wakeup = event.time;
+    }
+    Some(sys::opaque(u32::from(due || waiting > RESERVED_BYTES)) != 0)
+}
+
+#[inline(always)]
+fn count_if_lost(sent: bool, event: &Event) {
+    if !sent && let Some(counters) = COUNTERS.get() {
+        sys::add(&mut counters.lost, 1);
+        sys::add(&mut counters.lost_refusals, u64::from(!event.passed()));
+    }
+}

@@ -1,0 +1,146 @@
+//! The contexts of the hooks that run within a system call.
+
+use super::{SocketHandle, helper};
+use aya_ebpf::bindings::{bpf_sock, bpf_sock_addr};
+use aya_ebpf::programs::{SockAddrContext, SockContext};
+use egress_common::maps::Endpoint;
+use egress_common::{Address, Port, Protocol};
+
+/// Reads one field of a context. The verifier wants each read whole and at a constant offset,
+/// which the optimiser does not keep to unless the read is volatile.
+macro_rules! field {
+    ($context:expr, $($field:tt)+) => {
+        // SAFETY: verified.
+        unsafe { (&raw const (*$context).$($field)+).read_volatile() }
+    };
+}
+pub(super) use field;
+
+macro_rules! set_field {
+    ($context:expr, $value:expr, $($field:tt)+) => {{
+        let value = $value;
+        // SAFETY: verified.
+        unsafe { (&raw mut (*$context).$($field)+).write_volatile(value) }
+    }};
+}
+pub(super) use set_field;
+
+#[derive(Clone, Copy)]
+pub struct NewSocket(*mut bpf_sock);
+
+impl From<SockContext> for NewSocket {
+    fn from(context: SockContext) -> Self {
+        Self(context.sock)
+    }
+}
+
+impl NewSocket {
+    #[inline(always)]
+    pub fn handle(self) -> SocketHandle {
+        SocketHandle(self.0.cast())
+    }
+
+    #[inline(always)]
+    pub fn kind(self) -> u32 {
+        field!(self.0, type_)
+    }
+
+    #[inline(always)]
+    pub fn protocol(self) -> u32 {
+        field!(self.0, protocol)
+    }
+}
+
+/// A call that carries a socket address, of IPv4 or else of IPv6.
+#[derive(Clone, Copy)]
+pub struct AddressCall<const V4: bool>(*mut bpf_sock_addr);
+
+impl<const V4: bool> From<SockAddrContext> for AddressCall<V4> {
+    fn from(context: SockAddrContext) -> Self {
+        Self(context.sock_addr)
+    }
+}
+
+impl<const V4: bool> AddressCall<V4> {
+    #[inline(always)]
+    pub fn socket(self) -> SocketHandle {
+        SocketHandle(field!(self.0, __bindgen_anon_1.sk).cast())
+    }
+
+    #[inline(always)]
+    pub fn cookie(self) -> u64 {
+        // SAFETY: the helper takes this context.
+        unsafe { helper::bpf_get_socket_cookie(self.0.cast()) }
+    }
+
+    #[inline(always)]
+    pub fn is_tcp(self) -> bool {
+        field!(self.0, protocol) == Protocol::Tcp as u32
+    }
+
+    #[inline(always)]
+    pub fn destination(self, protocol: Protocol) -> Endpoint {
+        let address = if V4 {
+            Address::v4(field!(self.0, user_ip4))
+        } else {
+            Address::v6([
+                field!(self.0, user_ip6[0]),
+                field!(self.0, user_ip6[1]),
+                field!(self.0, user_ip6[2]),
+                field!(self.0, user_ip6[3]),
+            ])
+        };
+        Endpoint { address, port: Port::new(protocol, u16::from_be(field!(self.0, user_port) as u16)) }
+    }
+
+    #[inline(always)]
+    pub fn set_address(self, address: Address) {
+        let [a, b, c, d] = address.words();
+        if V4 {
+            set_field!(self.0, d, user_ip4);
+        } else {
+            set_field!(self.0, a, user_ip6[0]);
+            set_field!(self.0, b, user_ip6[1]);
+            set_field!(self.0, c, user_ip6[2]);
+            set_field!(self.0, d, user_ip6[3]);
+        }
+    }
+
+    #[inline(always)]
+    pub fn set_port(self, number: u16) {
+        set_field!(self.0, number.to_be().into(), user_port);
+    }
+
+    /// Runs `look` on the socket that would get a first packet sent to `endpoint`.
+    #[inline(always)]
+    pub fn with_listener<T>(
+        self,
+        endpoint: &Endpoint,
+        look: impl FnOnce(SocketHandle) -> Option<T>,
+    ) -> Option<T> {
+        const CURRENT_NETNS: u64 = u64::MAX;
+        let [a, b, c, d] = endpoint.address.words();
+        let ports = bytemuck::cast([0, endpoint.port.number().to_be()]);
+        // `struct bpf_sock_tuple`, with no source. Its size says which family it is.
+        let (mut tuple, size) = if V4 || endpoint.address.is_v4() {
+            ([0, d, ports, 0, 0, 0, 0, 0, 0], 12)
+        } else {
+            ([0, 0, 0, 0, a, b, c, d, ports], 36)
+        };
+        let (context, tuple) = (self.0.cast(), tuple.as_mut_ptr().cast());
+        // SAFETY: verified, as is the release of the reference that the lookup takes.
+        unsafe {
+            let listener = if endpoint.port.protocol_number() == Protocol::Tcp as u8 {
+                helper::bpf_sk_lookup_tcp(context, tuple, size, CURRENT_NETNS, 0)
+            } else {
+                helper::bpf_sk_lookup_udp(context, tuple, size, CURRENT_NETNS, 0)
+            };
+            if listener.is_null() {
+                return None;
+            }
+            let seen = look(SocketHandle(listener.cast()));
+            helper::bpf_sk_release(listener.cast());
+            seen
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The context of the packet hooks.
+
+use super::call::{field, set_field};
+use super::{SocketHandle, helper};
+use aya_ebpf::bindings::{__sk_buff, BPF_TCP_LISTEN, bpf_sock};
+use aya_ebpf::programs::SkBuffContext;
+use bytemuck::Pod;
+use core::mem::MaybeUninit;
+use egress_common::maps::Endpoint;
+use egress_common::{Address, Port, Protocol};
+
+const ETHERTYPE_IPV4: u16 = 0x0800;
+const AF_INET: u32 = 2;
+const LOOPBACK_INTERFACE: u32 = 1;
+
+#[derive(Clone, Copy)]
+pub struct Skb(*mut __sk_buff);
+
+impl From<SkBuffContext> for Skb {
+    fn from(context: SkBuffContext) -> Self {
+        Self(context.skb.skb)
+    }
+}
+
+impl Skb {
+    #[inline(always)]
+    pub fn len(self) -> u32 {
+        field!(self.0, len)
+    }
+
+    #[inline(always)]
+    pub fn is_ipv4(self) -> bool {
+        field!(self.0, protocol) == ETHERTYPE_IPV4.to_be().into()
+    }
+
+    #[inline(always)]
+    pub fn is_on_loopback(self) -> bool {
+        field!(self.0, ifindex) == LOOPBACK_INTERFACE
+    }
+
+    #[inline(always)]
+    pub fn priority(self) -> u32 {
+        field!(self.0, priority)
+    }
+
+    #[inline(always)]
+    pub fn set_priority(self, priority: u32) {
+        set_field!(self.0, priority, priority);
+    }
+
+    #[inline(always)]
+    pub fn cookie(self) -> u64 {
+        // SAFETY: the helper takes this context.
+        unsafe { helper::bpf_get_socket_cookie(self.0.cast()) }
+    }
+
+    /// The bytes at `offset` from the start of the IP header.
+    #[inline(always)]
+    pub fn read<T: Pod>(self, offset: u32) -> Option<T> {
+        let mut value = MaybeUninit::<T>::uninit();
+        let (to, len) = (value.as_mut_ptr().cast(), size_of::<T>() as u32);
+        // SAFETY: on success the helper has filled the value, and any bytes are a valid `T`.
+        unsafe {
+            (helper::bpf_skb_load_bytes(self.0.cast(), offset, to, len) == 0).then(|| value.assume_init())
+        }
+    }
+
+    #[inline(always)]
+    pub fn socket(self) -> Option<FullSocket> {
+        let socket = field!(self.0, __bindgen_anon_2.sk);
+        if socket.is_null() {
+            return None;
+        }
+        // SAFETY: the helper takes the packet's socket.
+        let socket = unsafe { helper::bpf_sk_fullsock(socket) };
+        (!socket.is_null()).then_some(FullSocket(socket))
+    }
+}
+
+/// The socket that a packet comes from or goes to.
+#[derive(Clone, Copy)]
+pub struct FullSocket(*mut bpf_sock);
+
+impl FullSocket {
+    #[inline(always)]
+    pub fn handle(self) -> SocketHandle {
+        SocketHandle(self.0.cast())
+    }
+
+    #[inline(always)]
+    pub fn is_tcp(self) -> bool {
+        field!(self.0, protocol) == Protocol::Tcp as u32
+    }
+
+    #[inline(always)]
+    pub fn is_listening(self) -> bool {
+        field!(self.0, state) == BPF_TCP_LISTEN
+    }
+
+    #[inline(always)]
+    pub fn bound_interface(self) -> u32 {
+        field!(self.0, bound_dev_if)
+    }
+
+    /// The near end of a TCP connection.
+    #[inline(always)]
+    pub fn local(self) -> Endpoint {
+        let address = if field!(self.0, family) == AF_INET {
+            Address::v4(field!(self.0, src_ip4))
+        } else {
+            Address::v6([
+                field!(self.0, src_ip6[0]),
+                field!(self.0, src_ip6[1]),
+                field!(self.0, src_ip6[2]),
+                field!(self.0, src_ip6[3]),
+            ])
+        };
+        Endpoint { address, port: Port::tcp(field!(self.0, src_port) as u16) }
+    }
+}
