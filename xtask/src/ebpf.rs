@@ -47,19 +47,14 @@ pub fn run(args: Args) -> Result<()> {
 
 fn build(sh: &Shell) -> Result<PathBuf> {
     let output = workspace::target_dir().join("ebpf");
-    cargo(sh, "build")?
-        .env("RUSTC_WRAPPER", env::current_exe()?)
-        .env(WRAPPER_MARK, "1")
-        .run()?;
+    cargo(sh, "build")?.env("RUSTC_WRAPPER", env::current_exe()?).env(WRAPPER_MARK, "1").run()?;
 
     // The loader reads only BTF. The DWARF that it was made from is most of the file.
     let linked = output.join(TARGET).join("release/egress-ebpf");
     let stripped = output.join("egress.bpf.o");
     let host_libraries = PathBuf::from(cmd!(sh, "rustc --print target-libdir").read()?);
     let objcopy = host_libraries.with_file_name("bin/rust-objcopy");
-    cmd!(sh, "{objcopy} --strip-debug {linked} {stripped}")
-        .quiet()
-        .run()?;
+    cmd!(sh, "{objcopy} --strip-debug {linked} {stripped}").quiet().run()?;
     Ok(stripped)
 }
 
@@ -141,13 +136,13 @@ pub fn wrap_rustc() -> Result<()> {
     match package {
         [Ok(name), Ok(version), Ok(folder)] if arguments.iter().any(|word| word == TARGET) => {
             let salt = format!("metadata={name}-{version}");
-            rustc.args(arguments.iter().map(|word| {
-                if word.starts_with("metadata=") {
-                    &salt
-                } else {
-                    word
-                }
-            }));
+            rustc.args(
+                arguments.iter().map(
+                    |word| {
+                        if word.starts_with("metadata=") { &salt } else { word }
+                    },
+                ),
+            );
             rustc.arg(format!("--remap-path-prefix={folder}={name}"));
         }
         _ => {

@@ -2,6 +2,7 @@
 
 mod cache;
 mod ebpf;
+mod vm;
 mod workspace;
 
 use clap::Parser;
@@ -12,6 +13,8 @@ use clap::Parser;
 enum Task {
     /// Compile the kernel programs into the object that the binaries embed
     BuildEbpf(ebpf::Args),
+    /// Run the end-to-end tests on other kernels, in virtual machines
+    Vm(vm::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -20,5 +23,6 @@ fn main() -> anyhow::Result<()> {
     }
     match Task::parse() {
         Task::BuildEbpf(args) => ebpf::run(args),
+        Task::Vm(args) => vm::run(args),
     }
 }
