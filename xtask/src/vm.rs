@@ -11,8 +11,9 @@
 //! ```
 //!
 //! In the `systemd` guests the tests run as a root service. D-Bus, systemd-resolved, nscd and
-//! cron are up; Docker starts when its socket is first used. Each run leaves its console log and
-//! output in a folder under `target/vm`, which the guest can write to as `/job`.
+//! cron are up; Docker starts when its socket is first used; `guest::system::System` in the suite
+//! joins such a guest to a lab. Each run leaves its console log and output in a folder under
+//! `target/vm`, which the guest can write to as `/job`.
 
 mod debian;
 mod guest;

@@ -10,6 +10,7 @@ use xshell::{Shell, cmd};
 use crate::cache;
 
 const SERVICES: &[&str] = &[
+    "apparmor",
     "containerd",
     "cron",
     "dbus",

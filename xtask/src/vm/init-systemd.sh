@@ -30,9 +30,10 @@ for store in containerd containers docker; do
     mount -t tmpfs -o mode=711 "$store" "/var/lib/$store"
 done
 
-# The first would sweep the host's temporary files through the share; the rest only cost time.
-for unit in systemd-tmpfiles-clean.timer ldconfig.service systemd-journal-flush.service \
-    systemd-journal-catalog-update.service systemd-firstboot.service; do
+# Nothing here needs these, and under emulation they take seconds.
+for unit in ldconfig.service modprobe@.service systemd-binfmt.service systemd-firstboot.service \
+    systemd-journal-catalog-update.service systemd-journal-flush.service systemd-random-seed.service \
+    systemd-update-utmp.service dev-hugepages.mount sys-kernel-debug.mount sys-kernel-tracing.mount; do
     ln -s /dev/null "/etc/systemd/system/$unit"
 done
 
