@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
 
 /// The cached folder called `name`, which `fill` makes the first time it is asked for.
 ///
@@ -25,6 +26,18 @@ pub fn entry(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathB
         File::create(complete)?;
     }
     Ok(folder)
+}
+
+/// The program of the crate `name` at `version`: the one on `PATH`, or else a cached build.
+pub fn cargo_tool(sh: &Shell, name: &str, version: &str) -> Result<PathBuf> {
+    let installed = cmd!(sh, "{name} --version").ignore_stderr().read();
+    if installed.is_ok_and(|line| line == format!("{name} {version}")) {
+        return Ok(name.into());
+    }
+    let tools = entry(&format!("{name}-{version}"), |folder| {
+        Ok(cmd!(sh, "cargo install {name} --version {version} --locked --root {folder}").run()?)
+    })?;
+    Ok(tools.join("bin").join(name))
 }
 
 fn directory() -> Result<PathBuf> {

@@ -25,11 +25,19 @@ pub struct Args {
     /// Write nothing, and fail if the committed object is not what the source builds
     #[arg(long)]
     check: bool,
+    /// Lint the kernel programs first, as they are compiled for the kernel
+    #[arg(long)]
+    clippy: bool,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let sh = workspace::shell()?;
-    let built = sh.read_binary_file(build(&sh)?)?;
+    // A check must not pass on the strength of a lock file that it has just changed.
+    let locked = args.check.then_some("--locked");
+    if args.clippy {
+        cargo(&sh, "clippy")?.args(locked).args(["--", "-D", "warnings"]).run()?;
+    }
+    let built = sh.read_binary_file(build(&sh, locked)?)?;
     let is_current = sh.read_binary_file(OBJECT).is_ok_and(|kept| kept == built);
     if is_current {
         println!("{OBJECT} is what the source builds");
@@ -45,9 +53,13 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn build(sh: &Shell) -> Result<PathBuf> {
+fn build(sh: &Shell, locked: Option<&str>) -> Result<PathBuf> {
     let output = workspace::target_dir().join("ebpf");
-    cargo(sh, "build")?.env("RUSTC_WRAPPER", env::current_exe()?).env(WRAPPER_MARK, "1").run()?;
+    cargo(sh, "build")?
+        .args(locked)
+        .env("RUSTC_WRAPPER", env::current_exe()?)
+        .env(WRAPPER_MARK, "1")
+        .run()?;
 
     // The loader reads only BTF. The DWARF that it was made from is most of the file.
     let linked = output.join(TARGET).join("release/egress-ebpf");
@@ -67,7 +79,7 @@ fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<xshell::Cmd<'a>> {
         "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
         "-Cdebuginfo=2".to_owned(),
         "-Clink-arg=--btf".to_owned(),
-        format!("-Clinker={}", linker(sh)?.display()),
+        format!("-Clinker={}", cache::cargo_tool(sh, "bpf-linker", LINKER_VERSION)?.display()),
         // Where prefixes overlap the last one wins, so the likeliest outer folder comes first.
         remap(workspace::root(), "/egress"),
         remap(Path::new(&cargo_home), "/cargo"),
@@ -83,40 +95,25 @@ fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<xshell::Cmd<'a>> {
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", library))
 }
 
-fn linker(sh: &Shell) -> Result<PathBuf> {
-    let installed = cmd!(sh, "bpf-linker --version").ignore_stderr().read();
-    if installed.is_ok_and(|version| version.ends_with(LINKER_VERSION)) {
-        return Ok("bpf-linker".into());
-    }
-    let tools = cache::entry(&format!("bpf-linker-{LINKER_VERSION}"), |folder| {
-        let install = cmd!(sh, "cargo install bpf-linker --locked --root {folder}");
-        Ok(install.args(["--version", LINKER_VERSION]).run()?)
-    })?;
-    Ok(tools.join("bin/bpf-linker"))
-}
-
 fn standard_library_source(sh: &Shell) -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
     let in_toolchain = Path::new(&cmd!(sh, "rustc --print sysroot").read()?).join(LIBRARY);
+    if !in_toolchain.exists() && cmd!(sh, "rustup component add rust-src").run().is_err() {
+        eprintln!("rustup cannot fetch rust-src here, so conda-forge's is used");
+    }
     if in_toolchain.exists() {
         return Ok(in_toolchain);
     }
     let rustc = cmd!(sh, "rustc --version").read()?;
     let version = rustc.split(' ').nth(1).context("rustc gave no version")?;
-    let fetched = cache::entry(&format!("rust-src-{version}"), |folder| {
-        if cmd!(sh, "rustup component add rust-src").run().is_ok() {
-            return Ok(std::fs::create_dir(folder)?);
-        }
+    let fetched = cache::entry(&format!("conda-rust-src-{version}"), |folder| {
         cmd!(sh, "micromamba create --quiet --yes --prefix {folder}")
             .args(["--channel", "conda-forge", &format!("rust-src={version}")])
             .run()
             .context("neither rustup nor micromamba could fetch rust-src")
     })?;
-    [in_toolchain, fetched.join(LIBRARY)]
-        .into_iter()
-        .find(|library| library.exists())
-        .context("the toolchain has lost its source: run `rustup component add rust-src`")
+    Ok(fetched.join(LIBRARY))
 }
 
 pub fn called_as_rustc_wrapper() -> bool {

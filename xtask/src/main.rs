@@ -2,6 +2,8 @@
 
 mod cache;
 mod ebpf;
+mod fuzz;
+mod package;
 mod vm;
 mod workspace;
 
@@ -15,6 +17,10 @@ enum Task {
     BuildEbpf(ebpf::Args),
     /// Run the end-to-end tests on other kernels, in virtual machines
     Vm(vm::Args),
+    /// Feed the parsers generated input
+    Fuzz(fuzz::Args),
+    /// Make the static binaries, the Debian package and the crates of a release
+    Package(package::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -24,5 +30,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::BuildEbpf(args) => ebpf::run(args),
         Task::Vm(args) => vm::run(args),
+        Task::Fuzz(args) => fuzz::run(args),
+        Task::Package(args) => package::run(args),
     }
 }
