@@ -55,11 +55,7 @@ pub fn run(args: Args) -> Result<()> {
 
 fn build(sh: &Shell, locked: Option<&str>) -> Result<PathBuf> {
     let output = workspace::target_dir().join("ebpf");
-    cargo(sh, "build")?
-        .args(locked)
-        .env("RUSTC_WRAPPER", env::current_exe()?)
-        .env(WRAPPER_MARK, "1")
-        .run()?;
+    cargo(sh, "build")?.args(locked).run()?;
 
     // The loader reads only BTF. The DWARF that it was made from is most of the file.
     let linked = output.join(TARGET).join("release/egress-ebpf");
@@ -89,6 +85,8 @@ fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<xshell::Cmd<'a>> {
         .args(["--manifest-path", "egress-ebpf/Cargo.toml"])
         .arg("-Zbuild-std=core")
         .env("CARGO_TARGET_DIR", workspace::target_dir().join("ebpf"))
+        .env("RUSTC_WRAPPER", env::current_exe()?)
+        .env(WRAPPER_MARK, "1")
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         // The target has no prebuilt `core`, and building one is not a stable feature yet.
         .env("RUSTC_BOOTSTRAP", "1")
