@@ -61,6 +61,7 @@ impl Capture {
     }
 }
 
+/// Where `part` first occurs in `bytes`.
 pub fn position(bytes: &[u8], part: &[u8]) -> Option<usize> {
     bytes.windows(part.len()).position(|window| window == part)
 }

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use nix::unistd::Pid;
+
 /// Waits for its input to close, then empties and removes the cgroup. It is a process, so that it
 /// also does this when the lab's owner is killed.
 const SWEEPER: &str = r#"
@@ -47,6 +49,22 @@ impl Cgroup {
         let procs = self.path.join("cgroup.procs");
         File::create(procs).expect("open the lab's cgroup")
     }
+}
+
+/// The cgroups below `cgroup`, at any depth.
+pub fn descendants(cgroup: &Path) -> Vec<PathBuf> {
+    // A cgroup may go away at any moment of the walk.
+    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    let children = entries.map(|entry| entry.path()).filter(|path| path.is_dir());
+    children.flat_map(|child| [vec![child.clone()], descendants(&child)].concat()).collect()
+}
+
+/// The processes in and below `cgroup`.
+pub fn processes(cgroup: &Path) -> Vec<Pid> {
+    let cgroups = descendants(cgroup).into_iter().chain([cgroup.to_owned()]);
+    let lists = cgroups.filter_map(|cgroup| fs::read_to_string(cgroup.join("cgroup.procs")).ok());
+    let lists: String = lists.collect();
+    lists.lines().flat_map(str::parse).map(Pid::from_raw).collect()
 }
 
 impl Drop for Cgroup {

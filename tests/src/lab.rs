@@ -2,12 +2,14 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use crate::cgroup::Cgroup;
+use nix::unistd::Pid;
+
+use crate::cgroup::{self, Cgroup};
 use crate::namespaces::Namespaces;
 use crate::plan::{BIN, HOME, MOCK_DNS};
 use crate::servers::mock_dns::{self, Question, Reply};
@@ -163,6 +165,19 @@ impl Lab {
     /// The cgroup in which every command starts.
     pub fn cgroup(&self) -> &Path {
         self.cgroup.path()
+    }
+
+    /// The cgroups that were made below the lab's.
+    pub fn inner_cgroups(&self) -> Vec<PathBuf> {
+        cgroup::descendants(self.cgroup())
+    }
+
+    /// The lab's processes whose executable has this file name.
+    pub fn processes(&self, executable: &str) -> Vec<Pid> {
+        let runs_it = |pid: &Pid| {
+            fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|path| path.ends_with(executable))
+        };
+        cgroup::processes(self.cgroup()).into_iter().filter(runs_it).collect()
     }
 
     /// Where the servers write what they receive. Hand it to further ones from [`crate::servers`].

@@ -47,6 +47,7 @@
 
 mod capture;
 mod cgroup;
+pub mod dns;
 mod files;
 mod job;
 mod lab;
@@ -55,6 +56,7 @@ mod namespaces;
 mod network;
 mod outcome;
 pub mod plan;
+mod probe;
 mod running;
 pub mod servers;
 mod sys;
@@ -62,11 +64,13 @@ mod tap;
 mod terminal;
 mod wait;
 
+pub use capture::position;
 pub use job::{Job, User};
 pub use lab::Lab;
 pub use log::{Decision, Log};
 pub use outcome::Outcome;
-pub use running::{Probe, Running};
+pub use probe::{Probe, Wire};
+pub use running::Running;
 pub use tap::Tap;
 pub use terminal::Terminal;
 pub use wait::{PATIENCE, wait_until};

@@ -48,6 +48,8 @@ pub fn tune() {
     for (setting, value) in [
         ("ipv4/ping_group_range", "0 65535"),
         ("ipv4/ip_unprivileged_port_start", "0"),
+        // Fast Open for clients and for every listener, with no cookie needed.
+        ("ipv4/tcp_fastopen", "0x607"),
         ("ipv6/ip_nonlocal_bind", "1"),
         ("ipv6/conf/default/accept_dad", "0"),
         ("ipv6/conf/default/router_solicitations", "0"),

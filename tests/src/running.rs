@@ -121,55 +121,9 @@ impl Running {
     }
 
     #[track_caller]
-    fn fail(&self, what: &str) -> ! {
+    pub(crate) fn fail(&self, what: &str) -> ! {
         let (stdout, stderr) = (self.stdout.so_far(), self.stderr.so_far());
         let command = &self.description;
         panic!("`{command}` {what}\n--- stdout\n{stdout}\n--- stderr\n{stderr}");
-    }
-}
-
-/// A running `probe`, which tries what it is asked to and reports how that went. `probe --help`
-/// lists the requests.
-pub struct Probe(pub Running);
-
-impl Probe {
-    #[track_caller]
-    pub(crate) fn new(mut running: Running) -> Self {
-        running.read_until("ready\n");
-        Self(running)
-    }
-
-    /// Returns `ok`, the result, or the name of the error (`EPERM`).
-    #[track_caller]
-    pub fn ask(&mut self, request: impl AsRef<str>) -> String {
-        self.0.write_line(request.as_ref());
-        self.0.read_line()
-    }
-
-    #[track_caller]
-    pub fn expect(&mut self, request: impl AsRef<str>, expected: &str) {
-        let request = request.as_ref();
-        let answer = self.ask(request);
-        if answer != expected {
-            let what = format!("answered {request:?} with {answer:?}, not {expected:?}");
-            self.0.fail(&what);
-        }
-    }
-
-    /// Expects any error from the kernel but a time-out.
-    #[track_caller]
-    pub fn expect_refusal(&mut self, request: impl AsRef<str>) {
-        let request = request.as_ref();
-        let answer = self.ask(request);
-        let timed_out = ["ETIMEDOUT", "EAGAIN"].contains(&answer.as_str());
-        if !answer.starts_with('E') || timed_out {
-            let what = format!("answered {request:?} with {answer:?}, not a refusal");
-            self.0.fail(&what);
-        }
-    }
-
-    #[track_caller]
-    pub fn finish(self) -> Outcome {
-        self.0.finish()
     }
 }

@@ -1,14 +1,14 @@
 //! A DNS server that gives whatever answers a test scripts, honest or not.
 
-use std::io::{Read, Write};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use hickory_proto::op::{Message, ResponseCode};
-use hickory_proto::rr::rdata::CNAME;
-use hickory_proto::rr::{Name, RData, Record, RecordType};
+use hickory_proto::rr::{Record, RecordType};
 
 use super::{Journal, Service};
+use crate::dns::{address_record, read_from_stream, with_length};
 use crate::plan::MOCK_DNS;
 
 #[derive(Clone, Debug)]
@@ -37,19 +37,6 @@ impl Question {
     }
 }
 
-pub fn address_record(owner: &str, ttl: u32, address: &str) -> Record {
-    let address: IpAddr = address.parse().expect("an address");
-    Record::from_rdata(name(owner), ttl, RData::from(address))
-}
-
-pub fn alias_record(owner: &str, ttl: u32, target: &str) -> Record {
-    Record::from_rdata(name(owner), ttl, RData::CNAME(CNAME(name(target))))
-}
-
-pub fn name(text: &str) -> Name {
-    Name::from_ascii(format!("{text}.")).expect("a name")
-}
-
 pub(crate) fn serve(
     script: impl Fn(&Question) -> Reply + Send + Sync + 'static,
     journal: &Journal,
@@ -63,22 +50,13 @@ pub(crate) fn serve(
     let udp = Service::udp(address, move |_, query| for_udp(query, false));
     let tcp = Service::tcp(address, move |mut stream| {
         loop {
-            let mut length = [0; 2];
-            stream.read_exact(&mut length)?;
-            let mut query = vec![0; u16::from_be_bytes(length).into()];
-            stream.read_exact(&mut query)?;
+            let query = read_from_stream(&mut stream)?;
             if let Some(response) = for_tcp(&query, true) {
                 stream.write_all(&with_length(&response))?;
             }
         }
     });
     [udp, tcp]
-}
-
-/// A message as it goes over TCP.
-pub fn with_length(message: &[u8]) -> Vec<u8> {
-    let length = u16::try_from(message.len()).expect("a message that fits");
-    [&length.to_be_bytes(), message].concat()
 }
 
 fn respond(

@@ -5,6 +5,7 @@ pub(crate) mod dnsmasq;
 pub mod echo;
 mod journal;
 pub mod mock_dns;
+pub mod nginx;
 mod service;
 pub mod web;
 

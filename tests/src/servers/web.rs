@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::Acceptor;
-use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use rustls::{NamedGroup, ServerConfig, ServerConnection, StreamOwned};
 
 use super::{Journal, Request, Service, certificates};
 use crate::plan::SECRET;
@@ -56,8 +56,10 @@ fn accept_tls(
     journal.record(|received| received.hellos.push(name.clone().unwrap_or_default()));
     let (certificate, key) = certificates::issue(&[&name.clone().unwrap_or(to.ip().to_string())]);
     let key = PrivatePkcs8KeyDer::from(key.serialize_der());
-    let provider = Arc::new(certificates::crypto_provider());
-    let config = ServerConfig::builder_with_provider(provider)
+    let mut provider = certificates::crypto_provider();
+    // A client that leads with this group is thus asked for a second hello.
+    provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+    let config = ServerConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?
         .with_no_client_auth()

@@ -1,7 +1,13 @@
 //! Tries what it is asked to, and prints one line for each try: `ok`, a result, or the name of the
 //! error. The request is in the arguments; with none, each line of the input is one.
 
+mod bpf;
+mod connection;
 mod internet;
+mod process;
+mod sockets;
+mod sys;
+mod unix;
 
 use std::io;
 use std::process::ExitCode;
@@ -14,6 +20,16 @@ use nix::errno::Errno;
 enum Request {
     #[command(flatten)]
     Internet(internet::Request),
+    #[command(flatten)]
+    Connection(connection::Request),
+    #[command(flatten)]
+    Sockets(sockets::Request),
+    #[command(flatten)]
+    Unix(unix::Request),
+    #[command(flatten)]
+    Process(process::Request),
+    #[command(flatten)]
+    Bpf(bpf::Request),
 }
 
 /// `None` stands for a plain `ok`.
@@ -21,12 +37,18 @@ type Answer = io::Result<Option<String>>;
 
 fn main() -> ExitCode {
     let mut grammar = Request::command();
+    let mut connection = None;
     let mut serve = |words: Vec<&str>| {
         let request = grammar
             .try_get_matches_from_mut(words)
             .and_then(|matches| Request::from_arg_matches(&matches));
         report(match request.unwrap_or_else(|error| error.exit()) {
             Request::Internet(request) => request.perform(),
+            Request::Connection(request) => request.perform(&mut connection),
+            Request::Sockets(request) => request.perform(),
+            Request::Unix(request) => request.perform(),
+            Request::Process(request) => request.perform(),
+            Request::Bpf(request) => request.perform(),
         })
     };
     let arguments: Vec<String> = std::env::args().skip(1).collect();
