@@ -1,9 +1,12 @@
 //! The project's chores, run as `cargo xtask TASK`. Each task is one module.
 
 mod cache;
+mod demo;
 mod ebpf;
 mod fuzz;
 mod package;
+mod setup;
+mod test;
 mod vm;
 mod workspace;
 
@@ -15,6 +18,12 @@ use clap::Parser;
 enum Task {
     /// Compile the kernel programs into the object that the binaries embed
     BuildEbpf(ebpf::Args),
+    /// Install the Debian packages that the tests need
+    Setup(setup::Args),
+    /// Show the firewall at work, in a sealed lab
+    Demo(demo::Args),
+    /// Run the unit and end-to-end tests on this machine
+    Test(test::Args),
     /// Run the end-to-end tests on other kernels, in virtual machines
     Vm(vm::Args),
     /// Feed the parsers generated input
@@ -29,6 +38,9 @@ fn main() -> anyhow::Result<()> {
     }
     match Task::parse() {
         Task::BuildEbpf(args) => ebpf::run(args),
+        Task::Setup(args) => setup::run(args),
+        Task::Demo(args) => demo::run(args),
+        Task::Test(args) => test::run(args),
         Task::Vm(args) => vm::run(args),
         Task::Fuzz(args) => fuzz::run(args),
         Task::Package(args) => package::run(args),
