@@ -34,7 +34,15 @@ use self::guest::{GUESTS, Guest};
 use self::kernel::Kernel;
 use self::machine::{Accelerator, Machine};
 use self::suite::{Job, Suite};
-use crate::workspace;
+use crate::{setup, workspace};
+
+const NEEDS: &[setup::Need] = &[
+    ("busybox-static", "/usr/share/doc/busybox-static"),
+    ("cpio", "/bin/cpio"),
+    ("kmod", "/sbin/depmod"),
+    ("qemu-system-x86", "/usr/bin/qemu-system-x86_64"),
+    ("xz-utils", "/usr/bin/xz"),
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -66,11 +74,9 @@ fn guest_names() -> PossibleValuesParser {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    ensure!(
-        nix::unistd::geteuid().is_root(),
-        "sharing this machine's files with a guest needs root"
-    );
+    ensure!(setup::is_root(), "sharing this machine's files with a guest needs root");
     let sh = workspace::shell()?;
+    setup::install(&sh, NEEDS)?;
     let suite = match args.shell {
         Some(_) => None,
         None => Some(Suite::build(&sh)?),

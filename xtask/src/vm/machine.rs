@@ -156,6 +156,9 @@ impl Machine {
         if self.accelerator == Accelerator::Emulation {
             // An emulated processor does not speculate, and a busy host can starve the timer test.
             words.extend(["mitigations=off", "no_timer_check"]);
+            // QEMU translates a library afresh for each address that it is loaded at, so random
+            // addresses make the suite take nearly twice as long.
+            words.push("norandmaps");
         }
         if !self.guest.bpf_lsm {
             words.push(LSM_WITHOUT_BPF);

@@ -7,7 +7,7 @@ use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use super::guest::Guest;
-use crate::workspace;
+use crate::{setup, workspace};
 
 /// Unoptimised code is too slow under emulation, and a release build is too slow to compile.
 const PROFILE: &str = "guest";
@@ -21,6 +21,7 @@ pub struct Suite {
 
 impl Suite {
     pub fn build(sh: &Shell) -> Result<Self> {
+        setup::run(setup::Args {})?;
         // One command, so that the libraries that both packages use are compiled once.
         let messages = cmd!(sh, "cargo build --profile {PROFILE} --bins --test e2e")
             .args(["--package", "egress-user", "--package", "egress-tests"])
