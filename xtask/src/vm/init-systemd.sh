@@ -14,6 +14,12 @@ chgrp crontab /usr/bin/crontab
 chmod 2755 /usr/bin/crontab
 install -d -g crontab -m 1730 /var/spool/cron/crontabs
 
+# nscd keeps nothing that it learns over resolved's socket, so it alone asks by DNS.
+echo 'hosts: files dns' >/etc/nsswitch-nscd.conf
+mkdir /etc/systemd/system/nscd.service.d
+printf '[Service]\nBindReadOnlyPaths=/etc/nsswitch-nscd.conf:/etc/nsswitch.conf\n' \
+    >/etc/systemd/system/nscd.service.d/guest.conf
+
 # The ways that a desktop looks a name up: nscd, then resolved's socket, then its stub.
 sed -i 's/^hosts:.*/hosts: files resolve [!UNAVAIL=return] dns/' /etc/nsswitch.conf
 ln -sf ../run/systemd/resolve/stub-resolv.conf /etc/resolv.conf
