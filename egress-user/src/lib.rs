@@ -1,13 +1,27 @@
 //! The policy of the `egress` firewall, as a library.
+//!
+//! [`Policy::check_url`] judges a URL with no network. The feature `resolve` adds `Checker`,
+//! which also vets the addresses of its host, and `client` adds an HTTP client that does so for
+//! every redirect. Turn the default features off: they build the firewall itself.
 
+mod check;
 #[cfg(feature = "enforce")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "client")]
+pub mod client;
+#[cfg(feature = "enforce")]
+mod import;
+#[cfg(feature = "enforce")]
+mod lines;
 pub mod policy;
 #[cfg(feature = "enforce")]
 #[doc(hidden)]
 pub mod record;
 mod text;
 
+#[cfg(feature = "resolve")]
+pub use check::Checker;
+pub use check::{Host, Permit, Violation};
 pub use egress_common::Reason;
-pub use policy::{Policy, PolicyError};
+pub use policy::{Name, Policy, PolicyBuilder, PolicyError};

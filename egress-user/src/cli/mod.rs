@@ -1,5 +1,7 @@
 //! The command lines.
 
+mod check;
+mod import;
 pub mod policy_args;
 mod presets;
 
@@ -20,6 +22,10 @@ struct Egress {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Say what would happen to a URL or a host:port, and why
+    Check(Box<check::CheckArgs>),
+    /// Print the policy for another tool's list
+    Import(import::ImportArgs),
     /// List the presets with their rules
     Presets(presets::PresetsArgs),
 }
@@ -27,6 +33,8 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Check(args) => args.run(),
+            Self::Import(args) => args.run(),
             Self::Presets(args) => args.run(),
         }
     }

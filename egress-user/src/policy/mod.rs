@@ -2,6 +2,8 @@
 
 mod address_index;
 mod builder;
+#[cfg(feature = "enforce")]
+pub(crate) mod document;
 mod error;
 pub(crate) mod file;
 mod grammar;

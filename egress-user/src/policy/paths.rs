@@ -31,7 +31,7 @@ pub(crate) enum PathList {
 
 /// Expands `~`, `$SSH_AUTH_SOCK` and, in `hide`, `@secrets`. Links and `..` are left for the
 /// kernel to follow.
-pub(super) fn expand(
+pub(crate) fn expand(
     list: PathList,
     path: &Path,
     home: Option<&Path>,

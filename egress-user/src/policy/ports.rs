@@ -14,7 +14,7 @@ pub(crate) struct Ports {
     pub suffix: Option<Suffix>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Suffix {
     Tcp,
     Udp,

@@ -15,11 +15,12 @@ pub struct Preset {
 
 const NOTHING: Preset = Preset { name: "", summary: "", allow: &[], listen: &[], allow_unix: &[] };
 
-/// Every preset. None holds a wildcard.
+/// Every preset. Each holds what the service cannot work without, so no telemetry and no updates,
+/// and none holds a wildcard.
 pub const PRESETS: &[Preset] = &[
     Preset {
         name: "github",
-        summary: "GitHub over HTTPS: git, the API, archives, raw files and releases",
+        summary: "GitHub over HTTPS: git, the API, archives, raw files, releases and large files",
         allow: &[
             "github.com:443",
             "api.github.com:443",
@@ -27,6 +28,8 @@ pub const PRESETS: &[Preset] = &[
             "raw.githubusercontent.com:443",
             "objects.githubusercontent.com:443",
             "release-assets.githubusercontent.com:443",
+            "github-cloud.githubusercontent.com:443",
+            "github-cloud.s3.amazonaws.com:443",
         ],
         ..NOTHING
     },
@@ -60,7 +63,7 @@ pub const PRESETS: &[Preset] = &[
         name: "codex",
         summary: "the Codex CLI, its login and the servers that it starts",
         allow: &["api.openai.com:443", "auth.openai.com:443", "chatgpt.com:443", "@self"],
-        listen: &["localhost:1455"],
+        listen: &["localhost:1455", "localhost:1457"],
         ..NOTHING
     },
     Preset {

@@ -55,7 +55,7 @@ impl Reach {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Host {
     Names(Reach, Name),
     Network(Network),
@@ -107,7 +107,7 @@ impl Rule {
         self.effect == Effect::Deny || self.host == Host::Inside
     }
 
-    pub(super) fn port_spans(&self) -> impl Iterator<Item = RangeInclusive<Port>> + use<> {
+    pub fn port_spans(&self) -> impl Iterator<Item = RangeInclusive<Port>> + use<> {
         let both = |numbers| BOTH_PROTOCOLS.map(|protocol| Some(span(protocol, numbers)));
         let spans = match (&self.ports, self.defaults_to_everything()) {
             (None, true) => both(&EVERY_NUMBER),

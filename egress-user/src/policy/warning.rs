@@ -18,7 +18,7 @@ pub struct Warning {
 }
 
 impl Warning {
-    pub(super) fn about(rule: &Rule) -> Option<Self> {
+    pub(crate) fn about(rule: &Rule) -> Option<Self> {
         let (Effect::Allow | Effect::AllowPrivate, Host::Names(reach, name)) =
             (rule.effect, &rule.host)
         else {
