@@ -2,6 +2,7 @@
 
 use egress_tests::dns::{self, name};
 use egress_tests::plan::*;
+use egress_tests::servers::mock_dns::Reply;
 use egress_tests::{Lab, Probe, User};
 use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{Name, RecordType};
@@ -108,7 +109,7 @@ fn the_case_of_a_listed_name_carries_nothing() {
 #[test]
 fn look_alike_names_do_not_match() {
     let lab = Lab::new();
-    lab.mock_dns(|question| question.answer(60, [OTHER_V4]));
+    lab.mock_dns(|_| Reply::Records(Vec::new()));
     let look_alikes: [&[&str]; 6] = [
         &["evil-listed", "example"],
         &["listed", "example", "evil", "test"],

@@ -58,10 +58,11 @@ fn node() {
 
 #[test]
 fn go() {
-    let build = "env CGO_ENABLED=0 go build fetch.go";
-    let lab = lab_with_built("fetch.go", include_str!("fetch.go"), build);
-    assert_only_the_listed_site_is_reached(&lab, "./fetch");
-    assert_search_domains_cause_no_denial(&lab, &["./fetch", "https://listed.example/"], "hello");
+    let lab = lab_with_built("fetch.go", include_str!("fetch.go"), "go build fetch.go");
+    // Go's own resolver, as a static binary has it.
+    let fetch = ["env", "GODEBUG=netdns=go", "./fetch", "https://listed.example/"];
+    assert_search_domains_cause_no_denial(&lab, &fetch, "hello");
+    assert_only_the_listed_site_is_reached(&lab, &fetch[..3].join(" "));
 }
 
 #[test]
