@@ -208,6 +208,20 @@ pub struct UdpPeer {
     pub peer: Endpoint,
 }
 
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Device {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl Device {
+    /// Stands for all the devices of one driver.
+    pub const fn every(major: u32) -> Self {
+        Self { major, minor: u32::MAX }
+    }
+}
+
 /// The size of the ring buffer: about 4,000 events.
 pub const EVENT_BYTES: usize = 512 * 1024;
 /// The most entries in one trie.

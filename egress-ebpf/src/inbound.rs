@@ -49,8 +49,11 @@ fn admit(skb: Skb, packet: &Packet, socket: &Socket) -> Pass {
     let is_news = if !packet.is_udp() {
         packet.segment(skb)?.opens_connection()
     } else if admitted {
-        let peer =
-            UdpPeer { socket_cookie: skb.cookie(), generation: rules.generation, peer: packet.source };
+        let peer = UdpPeer {
+            socket_cookie: skb.cookie(),
+            generation: rules.generation,
+            peer: packet.source,
+        };
         UDP_PEERS.get(&peer).is_none() && UDP_PEERS.insert(&peer, &0).is_some()
     } else if socket.stage != Stage::IDLE {
         // It may be a reply. Whoever sent it, answering them is judged like any other send.

@@ -2,13 +2,14 @@
 //!
 //! A connection meets them in this order: `create` vets the kind of socket, `dial` decides the
 //! destination, `outbound` holds every packet to that decision, and `tls` reads the name.
-//! `inbound` and `unix` shut the other ways. A step that fails gives `None`, and that denies.
+//! `inbound`, `unix` and `device` shut the other ways. A step that fails gives `None`, and that denies.
 
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch)]
 
 mod create;
+mod device;
 mod dial;
 mod inbound;
 mod maps;
@@ -21,8 +22,10 @@ mod sys;
 mod tls;
 mod unix;
 
-use aya_ebpf::macros::{cgroup_skb, cgroup_sock, cgroup_sock_addr, lsm_cgroup, socket_filter};
-use aya_ebpf::programs::{LsmContext, SkBuffContext, SockAddrContext, SockContext};
+use aya_ebpf::macros::{
+    cgroup_device, cgroup_skb, cgroup_sock, cgroup_sock_addr, lsm_cgroup, socket_filter,
+};
+use aya_ebpf::programs::{DeviceContext, LsmContext, SkBuffContext, SockAddrContext, SockContext};
 use dial::Call;
 use sys::{AddressCall, NewSocket, Skb};
 
@@ -116,6 +119,22 @@ fn unix_stream_connect(context: LsmContext) -> i32 {
 #[lsm_cgroup(hook = "unix_may_send")]
 fn unix_may_send(context: LsmContext) -> i32 {
     verdict(sys::security::datagram_peer(&context).and_then(unix::reach))
+}
+
+// aya has no section for these two. The loader knows them by name.
+#[cgroup_sock_addr(connect4)]
+fn connect_unix(_: SockAddrContext) -> i32 {
+    verdict(unix::only_by_the_broker())
+}
+
+#[cgroup_sock_addr(sendmsg4)]
+fn sendmsg_unix(_: SockAddrContext) -> i32 {
+    verdict(unix::only_by_the_broker())
+}
+
+#[cgroup_device]
+fn open_device(context: DeviceContext) -> i32 {
+    verdict(sys::character_device(&context).and_then(device::open))
 }
 
 // Nothing here can panic, and the verifier would refuse this loop if anything could.

@@ -3,8 +3,8 @@
 use crate::sys::map::{Array, Hash, LruHash, Ring, SocketStorage, Trie};
 use aya_ebpf::macros::btf_map;
 use egress_common::maps::{
-    AddressEntry, AddressKey, Caller, Counters, DeniedNames, Endpoint, NameKey, PortKey, Scope,
-    Settings, Socket, UdpPeer,
+    AddressEntry, AddressKey, Caller, Counters, DeniedNames, Device, Endpoint, NameKey, PortKey,
+    Scope, Settings, Socket, UdpPeer,
 };
 use egress_common::{Access, Address};
 
@@ -38,6 +38,13 @@ pub static UDP_PEERS: LruHash<UdpPeer, u32, 512> = LruHash::new();
 /// Present on each unix socket that was made inside.
 #[btf_map]
 pub static UNIX_INSIDE: SocketStorage<u32> = SocketStorage::new();
+/// The process that connects unix sockets where there are no security hooks.
+#[btf_map]
+pub static UNIX_BROKER: Array<u32> = Array::new();
 /// The cookies of the sockets that `allow_unix` names.
 #[btf_map]
 pub static UNIX_ALLOWED: Hash<u64, u32, 256> = Hash::new();
+
+/// The character devices that may be opened.
+#[btf_map]
+pub static DEVICES: Hash<Device, u32, 64> = Hash::new();

@@ -42,9 +42,8 @@ pub fn judge(skb: Skb) -> Pass {
         Stage::INSIDE => (!segment.opens_connection() || segment.len == 0).then_some(()),
         Stage::REDIRECTED if segment.opens_connection() => announce(&packet, socket),
         Stage::REDIRECTED => Some(()),
-        Stage::HELLO => {
-            tls::read(skb, segment, socket, settings).or_else(|| report::abort_refused(owner, socket))
-        }
+        Stage::HELLO => tls::read(skb, segment, socket, settings)
+            .or_else(|| report::abort_refused(owner, socket)),
         _ => report::abort_refused(owner, socket),
     }
 }

@@ -4,10 +4,10 @@ use crate::packet::{SYN, Segment, URG};
 use crate::rules::Rules;
 use crate::sys::{self, Skb, opaque};
 use crate::{Pass, report};
+use egress_common::Access;
 use egress_common::event::Marks;
 use egress_common::hello::Finding;
 use egress_common::maps::{NameKey, Settings, Socket, Stage};
-use egress_common::Access;
 
 /// Reads one outgoing segment. The segment that would complete a wrong name is the one dropped.
 #[inline(always)]

@@ -11,13 +11,29 @@ pub mod cli;
 #[cfg(feature = "client")]
 pub mod client;
 #[cfg(feature = "enforce")]
+mod daemon;
+#[cfg(feature = "enforce")]
+mod hint;
+#[cfg(feature = "enforce")]
+mod host;
+#[cfg(feature = "enforce")]
 mod import;
+#[cfg(feature = "enforce")]
+mod kernel;
+#[cfg(feature = "enforce")]
+mod launcher;
 #[cfg(feature = "enforce")]
 mod lines;
 pub mod policy;
 #[cfg(feature = "enforce")]
 #[doc(hidden)]
 pub mod record;
+#[cfg(feature = "enforce")]
+mod registry;
+#[cfg(feature = "enforce")]
+mod supervisor;
+#[cfg(feature = "enforce")]
+mod sys;
 mod text;
 
 #[cfg(feature = "resolve")]

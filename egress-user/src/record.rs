@@ -1,5 +1,6 @@
 //! The log's format: one JSON object a line.
 
+use crate::policy::PolicyText;
 use egress_common::{Decision, Reason};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -65,6 +66,29 @@ pub struct Record {
     pub nameless: bool,
 }
 
+impl Record {
+    /// A denial that no deny rule asked for.
+    pub fn is_unasked_denial(&self) -> bool {
+        self.verdict == Verdict::Deny && self.reason != Reason::DeniedByRule
+    }
+}
+
+/// A line of the log. It is plain ASCII, so that it is also safe to show on a terminal.
+pub fn line(record: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+    const DELETE: char = '\x7f';
+    let mut json = Vec::with_capacity(320);
+    serde_json::to_writer(&mut json, record)?;
+    json.push(b'\n');
+    if json.is_ascii() && !json.contains(&(DELETE as u8)) {
+        return Ok(json);
+    }
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte < DELETE as u8 => vec![byte],
+        _ => format!("\\u{unit:04x}").into_bytes(),
+    };
+    Ok(String::from_utf8_lossy(&json).encode_utf16().flat_map(escape).collect())
+}
+
 /// Something that happened to the sandbox itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Milestone {
@@ -82,12 +106,12 @@ pub enum Event {
         format: u32,
         uid: u32,
         target: String,
-        policy: serde_json::Value,
+        policy: Box<PolicyText>,
     },
     Policy {
         uid: u32,
         change: String,
-        policy: serde_json::Value,
+        policy: Box<PolicyText>,
     },
     /// Decisions that were enforced but could not be recorded.
     Lost {

@@ -1,26 +1,45 @@
 //! The contexts of the hooks that run within a system call.
 
 use super::{SocketHandle, helper};
-use aya_ebpf::bindings::{bpf_sock, bpf_sock_addr};
-use aya_ebpf::programs::{SockAddrContext, SockContext};
-use egress_common::maps::Endpoint;
+use aya_ebpf::bindings::{BPF_DEVCG_DEV_CHAR, bpf_cgroup_dev_ctx, bpf_sock, bpf_sock_addr};
+use aya_ebpf::programs::{DeviceContext, SockAddrContext, SockContext};
+use egress_common::maps::{Device, Endpoint};
 use egress_common::{Address, Port, Protocol};
 
-/// Reads one field of a context. The verifier wants each read whole and at a constant offset,
-/// which the optimiser does not keep to unless the read is volatile.
+/// Reads a word of a context. The verifier wants each read whole and at a constant offset, which
+/// the optimiser does not keep to, so the instruction is spelt out.
 macro_rules! field {
-    ($context:expr, $($field:tt)+) => {
+    ($context:expr, $type:ty, $field:ident $([$index:literal])?) => {{
+        let (context, word): (*mut $type, u64);
+        context = $context;
         // SAFETY: verified.
-        unsafe { (&raw const (*$context).$($field)+).read_volatile() }
-    };
+        unsafe {
+            core::arch::asm!(
+                "{word} = *(u32 *)({context} + {offset})",
+                word = lateout(reg) word,
+                context = in(reg) context,
+                offset = const core::mem::offset_of!($type, $field) $(+ 4 * $index)?,
+                options(nostack, readonly),
+            );
+        }
+        word as u32
+    }};
 }
 pub(super) use field;
 
 macro_rules! set_field {
-    ($context:expr, $value:expr, $($field:tt)+) => {{
-        let value = $value;
+    ($context:expr, $value:expr, $type:ty, $field:ident $([$index:literal])?) => {{
+        let (context, word): (*mut $type, u32) = ($context, $value);
         // SAFETY: verified.
-        unsafe { (&raw mut (*$context).$($field)+).write_volatile(value) }
+        unsafe {
+            core::arch::asm!(
+                "*(u32 *)({context} + {offset}) = {word}",
+                word = in(reg) u64::from(word),
+                context = in(reg) context,
+                offset = const core::mem::offset_of!($type, $field) $(+ 4 * $index)?,
+                options(nostack),
+            );
+        }
     }};
 }
 pub(super) use set_field;
@@ -42,12 +61,12 @@ impl NewSocket {
 
     #[inline(always)]
     pub fn kind(self) -> u32 {
-        field!(self.0, type_)
+        field!(self.0, bpf_sock, type_)
     }
 
     #[inline(always)]
     pub fn protocol(self) -> u32 {
-        field!(self.0, protocol)
+        field!(self.0, bpf_sock, protocol)
     }
 }
 
@@ -64,7 +83,8 @@ impl<const V4: bool> From<SockAddrContext> for AddressCall<V4> {
 impl<const V4: bool> AddressCall<V4> {
     #[inline(always)]
     pub fn socket(self) -> SocketHandle {
-        SocketHandle(field!(self.0, __bindgen_anon_1.sk).cast())
+        // SAFETY: verified.
+        SocketHandle(unsafe { (*self.0).__bindgen_anon_1.sk }.cast())
     }
 
     #[inline(always)]
@@ -75,40 +95,46 @@ impl<const V4: bool> AddressCall<V4> {
 
     #[inline(always)]
     pub fn is_tcp(self) -> bool {
-        field!(self.0, protocol) == Protocol::Tcp as u32
+        field!(self.0, bpf_sock_addr, protocol) == Protocol::Tcp as u32
     }
 
     #[inline(always)]
     pub fn destination(self, protocol: Protocol) -> Endpoint {
         let address = if V4 {
-            Address::v4(field!(self.0, user_ip4))
+            Address::v4(field!(self.0, bpf_sock_addr, user_ip4))
         } else {
             Address::v6([
-                field!(self.0, user_ip6[0]),
-                field!(self.0, user_ip6[1]),
-                field!(self.0, user_ip6[2]),
-                field!(self.0, user_ip6[3]),
+                field!(self.0, bpf_sock_addr, user_ip6[0]),
+                field!(self.0, bpf_sock_addr, user_ip6[1]),
+                field!(self.0, bpf_sock_addr, user_ip6[2]),
+                field!(self.0, bpf_sock_addr, user_ip6[3]),
             ])
         };
-        Endpoint { address, port: Port::new(protocol, u16::from_be(field!(self.0, user_port) as u16)) }
+        Endpoint {
+            address,
+            port: Port::new(
+                protocol,
+                u16::from_be(field!(self.0, bpf_sock_addr, user_port) as u16),
+            ),
+        }
     }
 
     #[inline(always)]
     pub fn set_address(self, address: Address) {
         let [a, b, c, d] = address.words();
         if V4 {
-            set_field!(self.0, d, user_ip4);
+            set_field!(self.0, d, bpf_sock_addr, user_ip4);
         } else {
-            set_field!(self.0, a, user_ip6[0]);
-            set_field!(self.0, b, user_ip6[1]);
-            set_field!(self.0, c, user_ip6[2]);
-            set_field!(self.0, d, user_ip6[3]);
+            set_field!(self.0, a, bpf_sock_addr, user_ip6[0]);
+            set_field!(self.0, b, bpf_sock_addr, user_ip6[1]);
+            set_field!(self.0, c, bpf_sock_addr, user_ip6[2]);
+            set_field!(self.0, d, bpf_sock_addr, user_ip6[3]);
         }
     }
 
     #[inline(always)]
     pub fn set_port(self, number: u16) {
-        set_field!(self.0, number.to_be().into(), user_port);
+        set_field!(self.0, number.to_be().into(), bpf_sock_addr, user_port);
     }
 
     /// Runs `look` on the socket that would get a first packet sent to `endpoint`.
@@ -143,4 +169,15 @@ impl<const V4: bool> AddressCall<V4> {
             seen
         }
     }
+}
+
+/// The device that is being opened or made, unless it is a block device.
+#[inline(always)]
+pub fn character_device(context: &DeviceContext) -> Option<Device> {
+    let is_character =
+        field!(context.device, bpf_cgroup_dev_ctx, access_type) & 0xffff == BPF_DEVCG_DEV_CHAR;
+    is_character.then(|| Device {
+        major: field!(context.device, bpf_cgroup_dev_ctx, major),
+        minor: field!(context.device, bpf_cgroup_dev_ctx, minor),
+    })
 }

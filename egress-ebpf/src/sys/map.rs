@@ -114,7 +114,9 @@ impl<V> SocketStorage<V> {
     fn storage(&self, socket: SocketHandle, flags: u64) -> Option<&'static mut V> {
         // SAFETY: as for `lookup`.
         unsafe {
-            helper::bpf_sk_storage_get(self.as_ptr(), socket.0, null_mut(), flags).cast::<V>().as_mut()
+            helper::bpf_sk_storage_get(self.as_ptr(), socket.0, null_mut(), flags)
+                .cast::<V>()
+                .as_mut()
         }
     }
 }
@@ -135,7 +137,11 @@ impl Ring {
     #[inline(always)]
     pub fn output_named(&self, socket: &Socket, wake: bool) -> bool {
         let start = from_ref(socket).wrapping_byte_add(core::mem::offset_of!(Socket, event));
-        self.output_bytes(start.cast(), size_of::<Event>() + usize::from(socket.event.name_len), wake)
+        self.output_bytes(
+            start.cast(),
+            size_of::<Event>() + usize::from(socket.event.name_len),
+            wake,
+        )
     }
 
     #[inline(always)]
@@ -143,7 +149,8 @@ impl Ring {
         let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
         // SAFETY: verified. The helper only reads the bytes.
         unsafe {
-            helper::bpf_ringbuf_output(self.as_ptr(), start.cast_mut(), len as u64, flags.into()) == 0
+            helper::bpf_ringbuf_output(self.as_ptr(), start.cast_mut(), len as u64, flags.into())
+                == 0
         }
     }
 }

@@ -8,7 +8,7 @@ pub mod map;
 pub mod security;
 mod skb;
 
-pub use call::{AddressCall, NewSocket};
+pub use call::{AddressCall, NewSocket, character_device};
 pub use skb::{FullSocket, Skb};
 
 use aya_ebpf::helpers::generated as helper;

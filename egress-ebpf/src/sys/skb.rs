@@ -25,27 +25,27 @@ impl From<SkBuffContext> for Skb {
 impl Skb {
     #[inline(always)]
     pub fn len(self) -> u32 {
-        field!(self.0, len)
+        field!(self.0, __sk_buff, len)
     }
 
     #[inline(always)]
     pub fn is_ipv4(self) -> bool {
-        field!(self.0, protocol) == ETHERTYPE_IPV4.to_be().into()
+        field!(self.0, __sk_buff, protocol) == ETHERTYPE_IPV4.to_be().into()
     }
 
     #[inline(always)]
     pub fn is_on_loopback(self) -> bool {
-        field!(self.0, ifindex) == LOOPBACK_INTERFACE
+        field!(self.0, __sk_buff, ifindex) == LOOPBACK_INTERFACE
     }
 
     #[inline(always)]
     pub fn priority(self) -> u32 {
-        field!(self.0, priority)
+        field!(self.0, __sk_buff, priority)
     }
 
     #[inline(always)]
     pub fn set_priority(self, priority: u32) {
-        set_field!(self.0, priority, priority);
+        set_field!(self.0, priority, __sk_buff, priority);
     }
 
     #[inline(always)]
@@ -61,13 +61,15 @@ impl Skb {
         let (to, len) = (value.as_mut_ptr().cast(), size_of::<T>() as u32);
         // SAFETY: on success the helper has filled the value, and any bytes are a valid `T`.
         unsafe {
-            (helper::bpf_skb_load_bytes(self.0.cast(), offset, to, len) == 0).then(|| value.assume_init())
+            (helper::bpf_skb_load_bytes(self.0.cast(), offset, to, len) == 0)
+                .then(|| value.assume_init())
         }
     }
 
     #[inline(always)]
     pub fn socket(self) -> Option<FullSocket> {
-        let socket = field!(self.0, __bindgen_anon_2.sk);
+        // SAFETY: verified.
+        let socket = unsafe { (*self.0).__bindgen_anon_2.sk };
         if socket.is_null() {
             return None;
         }
@@ -89,32 +91,32 @@ impl FullSocket {
 
     #[inline(always)]
     pub fn is_tcp(self) -> bool {
-        field!(self.0, protocol) == Protocol::Tcp as u32
+        field!(self.0, bpf_sock, protocol) == Protocol::Tcp as u32
     }
 
     #[inline(always)]
     pub fn is_listening(self) -> bool {
-        field!(self.0, state) == BPF_TCP_LISTEN
+        field!(self.0, bpf_sock, state) == BPF_TCP_LISTEN
     }
 
     #[inline(always)]
     pub fn bound_interface(self) -> u32 {
-        field!(self.0, bound_dev_if)
+        field!(self.0, bpf_sock, bound_dev_if)
     }
 
     /// The near end of a TCP connection.
     #[inline(always)]
     pub fn local(self) -> Endpoint {
-        let address = if field!(self.0, family) == AF_INET {
-            Address::v4(field!(self.0, src_ip4))
+        let address = if field!(self.0, bpf_sock, family) == AF_INET {
+            Address::v4(field!(self.0, bpf_sock, src_ip4))
         } else {
             Address::v6([
-                field!(self.0, src_ip6[0]),
-                field!(self.0, src_ip6[1]),
-                field!(self.0, src_ip6[2]),
-                field!(self.0, src_ip6[3]),
+                field!(self.0, bpf_sock, src_ip6[0]),
+                field!(self.0, bpf_sock, src_ip6[1]),
+                field!(self.0, bpf_sock, src_ip6[2]),
+                field!(self.0, bpf_sock, src_ip6[3]),
             ])
         };
-        Endpoint { address, port: Port::tcp(field!(self.0, src_port) as u16) }
+        Endpoint { address, port: Port::tcp(field!(self.0, bpf_sock, src_port) as u16) }
     }
 }

@@ -1,9 +1,16 @@
 //! The command lines.
 
 mod check;
+mod gate;
 mod import;
+mod live;
 pub mod policy_args;
 mod presets;
+pub mod run;
+pub mod sandbox_args;
+mod why;
+
+pub use run::{run_command, run_main};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use std::io;
@@ -28,6 +35,18 @@ enum Command {
     Import(import::ImportArgs),
     /// List the presets with their rules
     Presets(presets::PresetsArgs),
+    /// Inside a sandbox: print its latest denials
+    Why,
+    #[command(flatten)]
+    Live(live::LiveCommand),
+    #[command(flatten)]
+    Gate(gate::GateCommand),
+    /// Run the system service, through which any user can call egress-run without sudo
+    Daemon {
+        /// Serve Prometheus metrics on this loopback address, such as 127.0.0.1:9477
+        #[arg(long, value_name = "ADDRESS:PORT")]
+        metrics: Option<std::net::SocketAddr>,
+    },
 }
 
 impl Command {
@@ -36,6 +55,10 @@ impl Command {
             Self::Check(args) => args.run(),
             Self::Import(args) => args.run(),
             Self::Presets(args) => args.run(),
+            Self::Why => why::run().map(|()| ExitCode::SUCCESS),
+            Self::Live(command) => command.run().map(|()| ExitCode::SUCCESS),
+            Self::Gate(command) => command.run().map(|()| ExitCode::SUCCESS),
+            Self::Daemon { metrics } => match crate::daemon::run(metrics)? {},
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::policy::rule::Effect;
 use anyhow::Context;
 use std::path::{Path, PathBuf};
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, PartialEq, clap::Args, serde::Serialize, serde::Deserialize)]
 #[command(next_help_heading = "Policy")]
 pub struct PolicyArgs {
     /// Let traffic out: example.com, *.example.com, 10.1.0.0/16:5432, @github, @public, @self

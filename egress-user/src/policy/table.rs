@@ -30,7 +30,12 @@ impl PortTable {
 
     /// This table with only the kinds of rule in `kinds`.
     pub fn masked(&self, kinds: Access) -> Self {
-        Self::from_steps(self.steps.iter().map(|&(start, access)| (start, access & kinds)))
+        self.map(|access| access & kinds)
+    }
+
+    /// This table with each access changed. `change` must keep an empty access empty.
+    pub fn map(&self, change: impl Fn(Access) -> Access) -> Self {
+        Self::from_steps(self.steps.iter().map(|&(start, access)| (start, change(access))))
     }
 
     /// The runs of ports with the same, non-empty access, in order. None spans two protocols.

@@ -1,0 +1,10 @@
+//! User space's side of the kernel programs: loading them, and writing their maps.
+
+mod lsm;
+mod maps;
+mod programs;
+mod rulebook;
+
+pub use maps::{Maps, Single};
+pub use programs::{Attachment, Programs, Purpose};
+pub use rulebook::Rulebook;

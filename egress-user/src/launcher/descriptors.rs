@@ -1,0 +1,120 @@
+//! What the command may inherit. A socket made outside is not under the sandbox's programs, and an
+//! open folder is not under its mounts.
+
+use crate::host::process as host;
+use crate::sys::process;
+use anyhow::{Result, bail};
+use nix::sys::stat::major;
+use nix::unistd::getpid;
+use rustix::fs::{FileType, fstat};
+use rustix::net::{AddressFamily, SocketType, getpeername, sockopt};
+use std::fs::{self, File};
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::thread::{self, JoinHandle};
+
+/// The driver of `/dev/null` and its like.
+const MEMORY_DEVICES: u64 = 1;
+
+pub struct Inherited {
+    /// Pipes, files and terminals, above the standard streams.
+    pub kept: Vec<RawFd>,
+}
+
+/// Pipes in place of the standard streams that are sockets which could be aimed elsewhere.
+pub struct StandIns(Vec<StandIn>);
+
+struct StandIn {
+    number: RawFd,
+    commands_end: OwnedFd,
+    from: File,
+    to: File,
+}
+
+pub struct Copying(Vec<JoinHandle<()>>);
+
+fn standard_streams() -> [BorrowedFd<'static>; 3] {
+    [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()]
+}
+
+pub fn terminal_device() -> Option<u64> {
+    standard_streams()
+        .into_iter()
+        .find(IsTerminal::is_terminal)
+        .and_then(|terminal| Some(fstat(terminal).ok()?.st_rdev))
+}
+
+impl Inherited {
+    /// Call this before opening anything.
+    pub fn survey() -> Result<Self> {
+        let terminal = terminal_device();
+        let is_plain = |(number, target): &(RawFd, std::path::PathBuf)| {
+            fs::metadata(format!("/proc/self/fd/{number}")).is_ok_and(|file| {
+                let kind = file.file_type();
+                let is_harmless_device =
+                    major(file.rdev()) == MEMORY_DEVICES || Some(file.rdev()) == terminal;
+                // Handles on processes and namespaces pass for files, but have no path.
+                kind.is_fifo()
+                    || (kind.is_file() && target.is_absolute())
+                    || (kind.is_char_device() && is_harmless_device)
+            })
+        };
+        let open = host::descriptors(getpid())?.into_iter().filter(is_plain);
+        Ok(Self { kept: open.map(|(number, _)| number).filter(|number| *number > 2).collect() })
+    }
+
+    pub fn stand_ins(&self) -> Result<StandIns> {
+        let mut stand_ins = Vec::new();
+        for stream in standard_streams() {
+            match FileType::from_raw_mode(fstat(stream)?.st_mode) {
+                FileType::Directory => bail!(
+                    "a standard stream is a folder, which would lead past the sandbox's mounts"
+                ),
+                FileType::Socket if !is_fixed_to_its_peer(stream) => {}
+                _ => continue,
+            }
+            let (number, socket) = (stream.as_raw_fd(), stream.try_clone_to_owned()?);
+            let (reader, writer) = io::pipe()
+                .map(|(reader, writer)| (OwnedFd::from(reader), OwnedFd::from(writer)))?;
+            let (commands_end, from, to) =
+                if number == 0 { (reader, socket, writer) } else { (writer, reader, socket) };
+            stand_ins.push(StandIn { number, commands_end, from: from.into(), to: to.into() });
+        }
+        Ok(StandIns(stand_ins))
+    }
+}
+
+/// Any other socket can be disconnected and connected again, or can send to any address.
+fn is_fixed_to_its_peer(socket: BorrowedFd) -> bool {
+    sockopt::socket_domain(socket) == Ok(AddressFamily::UNIX)
+        && sockopt::socket_type(socket).is_ok_and(|kind| kind != SocketType::DGRAM)
+        && getpeername(socket).is_ok()
+}
+
+impl StandIns {
+    /// In the init.
+    pub fn put_in_place(&self) -> io::Result<()> {
+        self.0
+            .iter()
+            .try_for_each(|stand_in| process::place(stand_in.commands_end.as_fd(), stand_in.number))
+    }
+
+    /// In the launcher, once it will start no more processes.
+    pub fn start_copying(self) -> Copying {
+        let threads =
+            self.0.into_iter().filter_map(|StandIn { number, mut from, mut to, .. }| {
+                // An error ends the copy, which the command sees as the end of its stream.
+                let thread = thread::spawn(move || drop(io::copy(&mut from, &mut to)));
+                (number != 0).then_some(thread)
+            });
+        Copying(threads.collect())
+    }
+}
+
+impl Copying {
+    /// Waits until the command's last output has gone out.
+    pub fn finish(self) {
+        self.0.into_iter().for_each(|thread| drop(thread.join()));
+    }
+}

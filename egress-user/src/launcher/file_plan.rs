@@ -1,0 +1,309 @@
+//! Decides which paths the command may not write or read. `file_view` then mounts them so.
+
+use super::Caller;
+use crate::cli::sandbox_args::Prepared;
+use crate::host::mounts::{self, Mount};
+use crate::text::Printable;
+use anyhow::{Context, Result, bail, ensure};
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+/// Where root could leave something for cron, systemd or a container engine to run outside.
+const SYSTEM: &[&str] = &[
+    "/etc",
+    "/boot",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib64",
+    "/usr",
+    "/run",
+    "/var/spool",
+    "/var/lib/cloud",
+    "/var/lib/containerd",
+    "/var/lib/containers",
+    "/var/lib/docker",
+    "/var/lib/dpkg",
+    "/var/lib/kubelet",
+    "/var/lib/systemd",
+];
+/// The parts of those that hold only work.
+const SYSTEM_EXCEPTIONS: &[&str] = &["/run/lock", "/run/user", "/usr/src"];
+/// Pipes through which root gives orders to init.
+const SYSTEM_PIPES: &[&str] = &["/run/initctl", "/dev/initctl"];
+/// The same for a user's service manager, below the home.
+const USER_JOBS: &[&str] =
+    &[".config/systemd", ".local/share/systemd", ".config/environment.d", ".config/autostart"];
+const CRON_SPOOL: &str = "/var/spool/cron";
+const KERNEL_CONTROLS: &[&str] =
+    &["cgroup", "cgroup2", "sysfs", "bpf", "debugfs", "tracefs", "securityfs", "binfmt_misc"];
+const MAX_LINKS_FOLLOWED: usize = 40;
+
+#[derive(Default)]
+pub struct FilePlan {
+    pub directory: PathBuf,
+    pub is_root: bool,
+    /// All that is not in `writable` or `private` is read-only.
+    pub confined: bool,
+    /// These keep the access that they have outside, whatever is done to the folders above them.
+    pub writable: Vec<PathBuf>,
+    /// Replaced with empty folders.
+    pub private: Vec<PathBuf>,
+    /// Still to be seen, read-only, if they lie in a private folder.
+    pub needed: Vec<PathBuf>,
+    pub system: BTreeSet<PathBuf>,
+    pub read_only: BTreeSet<PathBuf>,
+    pub hidden: BTreeSet<PathBuf>,
+    /// The folders and links on the way to a protected path. Renaming one would free that path for
+    /// the command's own version, and a mount point cannot be renamed.
+    pub pinned: BTreeSet<PathBuf>,
+    pub resolv_conf: Option<String>,
+}
+
+struct Planner {
+    plan: FilePlan,
+    mounts: Vec<Mount>,
+    uid: u32,
+}
+
+impl FilePlan {
+    pub fn new(caller: &Caller, prepared: &mut Prepared, program: &Path) -> Result<Self> {
+        let Prepared { spec, policy, policy_files, warnings, .. } = prepared;
+        let plan = Self {
+            directory: std::env::current_dir()?,
+            is_root: caller.runs_as.uid.is_root(),
+            confined: !policy.write.is_empty(),
+            // With the usual settings, a program gives up on a lookup before a person has answered.
+            resolv_conf: spec
+                .ask_timeout
+                .map(|_| format!("{}\noptions timeout:30 attempts:5\n", spec.resolv_conf)),
+            ..Self::default()
+        };
+        let mut planner =
+            Planner { plan, mounts: mounts::read()?, uid: caller.runs_as.uid.as_raw() };
+        let sockets = policy.allow_unix.iter().flat_map(fs::canonicalize);
+        planner.confine_writes(
+            &policy.write,
+            sockets.chain(program.is_absolute().then(|| program.to_owned())),
+        )?;
+        planner.protect_the_machine(caller)?;
+        for file in policy_files.iter().chain(&spec.log) {
+            planner.protect_record(file)?;
+        }
+        for path in &policy.hide {
+            match fs::canonicalize(path) {
+                Ok(real) => planner.hide(path, real)?,
+                Err(error) => {
+                    warnings.push(format!("--hide {}: {error}", Printable(path.display())))
+                }
+            }
+        }
+        Ok(planner.plan)
+    }
+}
+
+impl Planner {
+    fn confine_writes(
+        &mut self,
+        write: &[PathBuf],
+        needed: impl Iterator<Item = PathBuf>,
+    ) -> Result<()> {
+        let plan = &mut self.plan;
+        if !plan.confined {
+            return Ok(());
+        }
+        for path in write {
+            let real = fs::canonicalize(path)
+                .with_context(|| format!("--write {}", Printable(path.display())))?;
+            ensure!(
+                real != Path::new("/"),
+                "--write /: leave the flag out to let the command write everywhere"
+            );
+            plan.writable.push(real);
+        }
+        plan.writable.sort();
+        let temporary =
+            ["/tmp".into(), "/dev/shm".into(), std::env::temp_dir()].map(fs::canonicalize);
+        let temporary: BTreeSet<_> = temporary.into_iter().flatten().collect();
+        plan.private = temporary
+            .into_iter()
+            .filter(|folder| !plan.writable.iter().any(|open| folder.starts_with(open)))
+            .collect();
+        let needed =
+            [plan.directory.clone()].into_iter().chain(needed).filter(|path| path.exists());
+        plan.needed = needed
+            .filter(|path| {
+                plan.private.iter().any(|folder| path != folder && path.starts_with(folder))
+            })
+            .collect();
+        Ok(())
+    }
+
+    fn protect_the_machine(&mut self, caller: &Caller) -> Result<()> {
+        for Mount { point, kind, .. } in &self.mounts {
+            if point.starts_with("/sys") || point.starts_with("/proc") {
+                continue;
+            } else if kind == "proc" {
+                // It shows the processes outside, and through them the files as they see them.
+                self.plan.hidden.insert(point.clone());
+            } else if KERNEL_CONTROLS.contains(&kind.as_str()) {
+                self.plan.read_only.insert(point.clone());
+            }
+        }
+        if self.plan.is_root {
+            for path in SYSTEM.iter().map(Path::new) {
+                let found = self.unless_opened(path);
+                self.plan.system.extend(found);
+            }
+            self.plan
+                .hidden
+                .extend(SYSTEM_PIPES.iter().filter_map(|pipe| fs::canonicalize(pipe).ok()));
+            if !self.plan.confined {
+                self.plan.writable.extend(
+                    SYSTEM_EXCEPTIONS.iter().filter_map(|path| fs::canonicalize(path).ok()),
+                );
+            }
+        }
+        let mut jobs: Vec<_> = caller
+            .home
+            .iter()
+            .flat_map(|home| USER_JOBS.iter().map(|path| home.join(path)))
+            .collect();
+        if Path::new("/run/systemd/system").exists()
+            && caller.home.as_ref().is_some_and(|home| home.is_dir())
+        {
+            // Only what exists can be protected. If the user cannot make it, nor can the command.
+            caller.with_commands_access(|| {
+                Ok(jobs.iter().filter(|folder| fs::create_dir_all(folder).is_ok()).count())
+            })?;
+        }
+        jobs.extend([format!("/run/user/{}/systemd", self.uid).into(), CRON_SPOOL.into()]);
+        for path in jobs {
+            let found = self.unless_opened(&path);
+            self.plan.read_only.extend(found);
+        }
+        Ok(())
+    }
+
+    /// Where `path` is found, unless it does not exist or `--write` has settled what may be done
+    /// there: naming it or a part of it opens that, and naming a folder above it does not.
+    fn unless_opened(&mut self, path: &Path) -> Vec<PathBuf> {
+        let Ok(real) = fs::canonicalize(path) else { return Vec::new() };
+        let is_inside_a_write =
+            self.plan.writable.iter().any(|open| real.starts_with(open) && real != *open);
+        if self.plan.confined && !is_inside_a_write {
+            Vec::new()
+        } else {
+            self.everywhere(path, real)
+        }
+    }
+
+    /// The log or a policy file.
+    fn protect_record(&mut self, path: &Path) -> Result<()> {
+        // A pipe from the caller's shell has no path to protect.
+        let Ok((real, file)) =
+            fs::canonicalize(path).and_then(|real| Ok((real, fs::metadata(path)?)))
+        else {
+            return Ok(());
+        };
+        let is_fifo = std::os::unix::fs::FileTypeExt::is_fifo(&file.file_type());
+        if is_fifo {
+            return self.hide(path, real);
+        }
+        if file.is_file() {
+            ensure!(
+                file.nlink() == 1 || !self.may_write(&file),
+                "{} has another hard link, through which the command could rewrite it: use a copy",
+                Printable(path.display())
+            );
+            let found = self.everywhere(path, real);
+            self.plan.read_only.extend(found);
+        }
+        Ok(())
+    }
+
+    fn hide(&mut self, path: &Path, real: PathBuf) -> Result<()> {
+        let mut links: HashMap<_, (u64, PathBuf)> = HashMap::new();
+        for entry in walkdir::WalkDir::new(&real)
+            .into_iter()
+            .flatten()
+            .filter(|entry| entry.file_type().is_file())
+        {
+            if let Some(file) = entry.metadata().ok().filter(|file| file.nlink() > 1) {
+                links
+                    .entry((file.dev(), file.ino()))
+                    .or_insert((file.nlink(), entry.into_path()))
+                    .0 -= 1;
+            }
+        }
+        if let Some((_, file)) = links.into_values().find(|(unseen, _)| *unseen > 0) {
+            bail!(
+                "--hide: {} has a hard link elsewhere, which would show it: remove that link",
+                Printable(file.display())
+            );
+        }
+        let found = self.everywhere(path, real);
+        self.plan.hidden.extend(found);
+        Ok(())
+    }
+
+    /// Pins the way to `path`, and gives each place at which it can be seen.
+    fn everywhere(&mut self, path: &Path, real: PathBuf) -> Vec<PathBuf> {
+        let same_file = |alias: &PathBuf| alias.exists();
+        let mut places: Vec<_> =
+            mounts::aliases(&self.mounts, &real).into_iter().filter(same_file).collect();
+        places.push(real);
+        let by_descriptor = path.starts_with("/dev") || path.starts_with("/proc");
+        for way in places.iter().map(PathBuf::as_path).chain((!by_descriptor).then_some(path)) {
+            let renamable = |entry: &PathBuf| {
+                entry
+                    .parent()
+                    .and_then(|folder| fs::metadata(folder).ok())
+                    .is_some_and(|folder| self.may_write(&folder))
+            };
+            let is_mounted =
+                |entry: &PathBuf| self.mounts.iter().any(|mount| mount.point == *entry);
+            let entries: Vec<_> = entries_on_the_way(way)
+                .into_iter()
+                .filter(|entry| !places.contains(entry) && renamable(entry) && !is_mounted(entry))
+                .collect();
+            self.plan.pinned.extend(entries);
+        }
+        places
+    }
+
+    /// Errs towards yes: any group may be one of the user's, and an ACL shows as the group's bits.
+    fn may_write(&self, file: &fs::Metadata) -> bool {
+        file.uid() == self.uid || file.mode() & 0o022 != 0
+    }
+}
+
+/// Each folder entry that the kernel passes to find `path`, links included.
+fn entries_on_the_way(path: &Path) -> Vec<PathBuf> {
+    let parts = |path: &Path| {
+        path.components().rev().map(|part| PathBuf::from(part.as_os_str())).collect::<Vec<_>>()
+    };
+    let (mut entries, mut at, mut ahead, mut links) =
+        (Vec::new(), PathBuf::from("/"), parts(path), 0);
+    while let Some(part) = ahead.pop() {
+        match part.components().next() {
+            Some(Component::RootDir) => at = part,
+            Some(Component::ParentDir) => drop(at.pop()),
+            Some(Component::Normal(name)) => {
+                let entry = at.join(name);
+                match fs::read_link(&entry) {
+                    Ok(target) if links < MAX_LINKS_FOLLOWED => {
+                        ahead.extend(parts(&target));
+                        links += 1;
+                    }
+                    _ => at = entry.clone(),
+                }
+                entries.push(entry);
+            }
+            _ => {}
+        }
+    }
+    entries
+}

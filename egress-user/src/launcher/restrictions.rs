@@ -1,0 +1,124 @@
+//! The system calls that would lead round the kernel programs or out of the sandbox.
+
+use crate::sys::seccomp::{Action, Filter, Listener};
+use anyhow::{Context, Result};
+use landlock::{CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
+use nix::errno::Errno;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketType, connect, netlink, socket};
+
+/// What tells a unix socket outside from one inside.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum UnixJudge {
+    /// The security hooks.
+    Kernel,
+    /// The sandbox's init, which the kernel makes the only one that can connect.
+    Broker,
+    /// Nothing, so only connected pairs can be made.
+    Nobody,
+}
+
+impl UnixJudge {
+    /// Tries the hooks for real: only they refuse these calls with this error. The init must be
+    /// the one to call this, and only once.
+    pub fn find() -> Self {
+        const REFUSED: Option<rustix::io::Errno> = Some(rustix::io::Errno::PERM);
+        let connect_nowhere = |probe| connect(probe, &SocketAddrUnix::new("/")?);
+        if socket(AddressFamily::NETLINK, SocketType::RAW, Some(netlink::USERSOCK)).err() == REFUSED
+        {
+            Self::Kernel
+        } else if socket(AddressFamily::UNIX, SocketType::STREAM, None)
+            .is_ok_and(|probe| connect_nowhere(probe).err() == REFUSED)
+        {
+            Self::Broker
+        } else {
+            Self::Nobody
+        }
+    }
+}
+
+/// Programs treat these as missing from the kernel, and do without.
+pub const UNAVAILABLE: &[libc::c_long] = &[
+    // It makes sockets and connects without the calls that this filter sees.
+    libc::SYS_io_uring_setup,
+    // It can start a child in another cgroup, even through a read-only mount.
+    libc::SYS_clone3,
+    // The kernel looks names up, and runs helpers outside, on behalf of a key.
+    libc::SYS_add_key,
+    libc::SYS_request_key,
+    libc::SYS_keyctl,
+];
+
+/// These send pages that the sender can still change after the TLS name in them has been read.
+/// `EINVAL` makes programs copy instead.
+const ZERO_COPY: &[libc::c_long] = &[libc::SYS_sendfile, libc::SYS_splice];
+
+const FORBIDDEN: &[libc::c_long] =
+    &[libc::SYS_bpf, libc::SYS_perf_event_open, libc::SYS_open_by_handle_at];
+
+/// Each types into a terminal or turns it into something else.
+const TERMINAL_REQUESTS: [libc::Ioctl; 3] = [libc::TIOCSTI, libc::TIOCLINUX, libc::TIOCSETD];
+
+/// The flags that the type of a socket can come with.
+const SOCKET_FLAGS: [i32; 4] =
+    [0, libc::SOCK_CLOEXEC, libc::SOCK_NONBLOCK, libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK];
+
+/// Restricts this process and all that it starts. A listener comes back if some calls are for the
+/// broker to answer.
+pub fn apply(unix: UnixJudge) -> Result<Option<Listener>> {
+    let mut filter = Filter::default();
+    filter.fail(UNAVAILABLE, Errno::ENOSYS);
+    filter.fail(ZERO_COPY, Errno::EINVAL);
+    filter.fail(FORBIDDEN, Errno::EPERM);
+    let zero_copy = [(1, libc::SOL_SOCKET as u32), (2, libc::SO_ZEROCOPY as u32)];
+    filter.rule(libc::SYS_setsockopt, &zero_copy, Action::Fail(Errno::ENOPROTOOPT));
+    for request in TERMINAL_REQUESTS {
+        filter.rule(libc::SYS_ioctl, &[(1, request as u32)], Action::Fail(Errno::EPERM));
+    }
+    limit_sockets(&mut filter, unix);
+    if unix == UnixJudge::Broker {
+        filter.rule(libc::SYS_bind, &[], Action::Notify);
+        filter.rule(libc::SYS_connect, &[], Action::Notify);
+    }
+    if !scope_signals() {
+        filter.rule(libc::SYS_kill, &[(0, 0)], Action::Notify);
+    }
+    filter.install().context("cannot install the seccomp filter")
+}
+
+fn limit_sockets(filter: &mut Filter, unix: UnixJudge) {
+    let mut allow = |call, arguments: &[(usize, i32)]| {
+        let arguments: Vec<_> =
+            arguments.iter().map(|(index, value)| (*index, value.cast_unsigned())).collect();
+        filter.rule(call, &arguments, Action::Allow);
+    };
+    allow(libc::SYS_socket, &[(0, libc::AF_INET)]);
+    allow(libc::SYS_socket, &[(0, libc::AF_INET6)]);
+    for protocol in [libc::NETLINK_ROUTE, libc::NETLINK_SOCK_DIAG, libc::NETLINK_KOBJECT_UEVENT] {
+        allow(libc::SYS_socket, &[(0, libc::AF_NETLINK), (2, protocol)]);
+    }
+    if unix != UnixJudge::Nobody {
+        allow(libc::SYS_socket, &[(0, libc::AF_UNIX)]);
+        allow(libc::SYS_socketpair, &[(0, libc::AF_UNIX)]);
+    } else {
+        // Only these can never be aimed at another socket.
+        for kind in [libc::SOCK_STREAM, libc::SOCK_SEQPACKET] {
+            for flags in SOCKET_FLAGS {
+                allow(libc::SYS_socketpair, &[(0, libc::AF_UNIX), (1, kind | flags)]);
+            }
+        }
+    }
+    filter.rule(
+        libc::SYS_socket,
+        &[(0, libc::AF_NETLINK as u32)],
+        Action::Fail(Errno::EPROTONOSUPPORT),
+    );
+    filter.fail(&[libc::SYS_socket, libc::SYS_socketpair], Errno::EPERM);
+}
+
+/// The PID namespace leaves one way to signal a process outside: the caller's process group, which
+/// the command shares. Landlock shuts it from Linux 6.12.
+fn scope_signals() -> bool {
+    let ruleset =
+        Ruleset::default().set_compatibility(CompatLevel::HardRequirement).scope(Scope::Signal);
+    ruleset.and_then(Ruleset::create).and_then(|ruleset| ruleset.restrict_self()).is_ok()
+}

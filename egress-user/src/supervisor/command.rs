@@ -1,0 +1,180 @@
+//! Keeps the sandbox of a command that `egress-run` starts.
+
+use super::protocol::{FromKeeper, Spec, ToKeeper};
+use super::worker_process::{Outputs, Placement, Post, WorkerProcess};
+use crate::host::cgroup::Cgroup;
+use crate::host::channel::Channel;
+use crate::host::privileges::Identity;
+use crate::host::process::{self, Status};
+use crate::host::wait_readable;
+use crate::kernel::{Programs, Purpose};
+use crate::policy::PolicyText;
+use crate::registry::{self, Claim, Entry};
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::socket::UnixCredentials;
+use nix::unistd::Pid;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+const MAX_SANDBOXES_PER_USER: usize = 512;
+
+/// A place in the registry, taken for a client.
+pub struct Seat {
+    pub entry: Entry,
+    client: UnixCredentials,
+}
+
+impl Seat {
+    pub fn take(client: UnixCredentials) -> Result<Self> {
+        let seat = Self { entry: Entry::create()?, client };
+        if client.uid() != 0 {
+            // The socket's owner is what the count goes by.
+            seat.entry.listen(client.uid())?;
+            let theirs =
+                registry::ids().into_iter().filter(|id| registry::owner(id) == Some(client.uid()));
+            if theirs.count() > MAX_SANDBOXES_PER_USER {
+                seat.entry.remove()?;
+                registry::sweep()?;
+                bail!(
+                    "you already have {MAX_SANDBOXES_PER_USER} sandboxes, which is the limit: end some"
+                );
+            }
+        }
+        Ok(seat)
+    }
+
+    fn client_pid(&self) -> Pid {
+        Pid::from_raw(self.client.pid())
+    }
+
+    /// Makes a cgroup below the client's, so that the client's resource limits still hold.
+    fn make_cgroup(&self) -> Result<(Cgroup, Cgroup)> {
+        let parent = Cgroup::of_process(self.client_pid())?;
+        let path = parent.path().join(format!("egress-{}", self.entry.id));
+        self.entry.write_claim(&Claim::Made { cgroup: path.clone() })?;
+        Ok((Cgroup::create(&path)?, parent))
+    }
+
+    /// The worker sends what the sandbox asks it to, so it gets no more reach than the client has:
+    /// the same network, and for an ordinary user the same uid and cgroup, by which firewalls go.
+    fn placement(&self, parent: Cgroup) -> Result<Placement> {
+        let network = File::open(format!("/proc/{}/ns/net", self.client_pid()))
+            .context("the caller has gone")?;
+        if self.client.uid() == 0 {
+            return Ok(Placement { network: Some(network), identity: None, cgroup: None });
+        }
+        self.require_clients_own(self.client_pid())?;
+        let identity = Some(Identity::alone(self.client.uid(), self.client.gid()));
+        Ok(Placement { network: Some(network), identity, cgroup: Some(parent) })
+    }
+
+    /// Moves a process into the sandbox, which a user may ask only for their own child.
+    fn admit(&self, child: Pid, cgroup: &Cgroup) -> Result<()> {
+        let held = process::handle(child).context("no such process")?;
+        let status = self.require_clients_own(child)?;
+        let is_child = status.number("PPid", 10)? == u64::from(self.client.pid().cast_unsigned());
+        let is_beside = Some(Cgroup::of_process(child)?.path()) == cgroup.path().parent();
+        // While the process that was held lives, its number cannot have passed to another.
+        let [has_ended] = wait_readable([Some(held.as_fd())], Some(Duration::ZERO))?;
+        ensure!(
+            is_child && is_beside && !has_ended,
+            "process {child} is not a child of the caller, in its cgroup"
+        );
+        cgroup.add(child)
+    }
+
+    fn require_clients_own(&self, pid: Pid) -> Result<Status> {
+        let status = Status::of(pid)?;
+        let uids: Vec<_> = status.field("Uid").collect();
+        let client = self.client.uid().to_string();
+        ensure!(uids == [client.as_str(); 4], "process {pid} does not belong to the caller");
+        Ok(status)
+    }
+}
+
+pub fn keep(
+    link: &mut Channel,
+    seat: Seat,
+    spec: Spec,
+    policy: PolicyText,
+    outputs: Outputs,
+    loaded: Option<Programs>,
+) -> Result<()> {
+    let (cgroup, parent) = match seat.make_cgroup() {
+        Ok(made) => made,
+        Err(error) => return seat.entry.remove().and(Err(error)),
+    };
+    let kept = (|| {
+        let (id, is_root) = (seat.entry.id.clone(), seat.client.uid() == 0);
+        // The launcher builds the command's namespaces while the programs load.
+        link.send_with(
+            &FromKeeper::Created { id: id.clone() },
+            is_root.then(|| cgroup.as_fd()).as_slice(),
+        )?;
+        let programs = loaded.map_or_else(|| Programs::load(Purpose::Command, None), Ok)?;
+        let post = Post::open(
+            &seat.entry,
+            spec,
+            Some(policy),
+            outputs,
+            programs,
+            &cgroup,
+            seat.placement(parent)?,
+        )?;
+        let mut worker = WorkerProcess::start(&post)?;
+        super::devices::allow_harmless(&post.programs.maps, post.spec.terminal)?;
+        post.programs.attach(&cgroup)?;
+        if !is_root {
+            let Some(ToKeeper::Enter(child)) = link.receive()? else {
+                bail!("no process was given")
+            };
+            seat.admit(Pid::from_raw(child), &cgroup)?;
+        }
+        worker.wait_until_done()?;
+        link.send(&FromKeeper::Ready { id })?;
+        // Another sandbox's leftovers are no reason to end this one.
+        let _ = registry::sweep();
+        crate::sys::process::trim_heap();
+
+        let status = serve(link, &cgroup, &post, &mut worker);
+        cgroup.destroy()?;
+        worker.finish(post.spec.owner, *status.as_ref().unwrap_or(&None));
+        status.map(drop)
+    })();
+    if cgroup.exists() {
+        cgroup.destroy()?;
+    }
+    seat.entry.remove().and(kept)
+}
+
+/// Returns the command's status, or `None` if the launcher went without telling it.
+fn serve(
+    link: &mut Channel,
+    cgroup: &Cgroup,
+    post: &Post,
+    worker: &mut WorkerProcess,
+) -> Result<Option<i32>> {
+    link.set_timeout(None)?;
+    loop {
+        let timeout = link.has_more().then_some(Duration::ZERO);
+        let [asked, worker_spoke] =
+            wait_readable([Some(link.as_fd()), Some(worker.as_fd())], timeout)?;
+        if worker_spoke {
+            worker.attend(post)?;
+        }
+        if asked || link.has_more() {
+            match link.receive()? {
+                Some(ToKeeper::Freeze(frozen)) => link.send(&match cgroup.freeze(frozen) {
+                    Ok(()) => FromKeeper::Done,
+                    Err(error) => FromKeeper::Failed(format!("{error:#}")),
+                })?,
+                Some(ToKeeper::Exit(status)) => return Ok(Some(status)),
+                Some(ToKeeper::Start(..) | ToKeeper::Enter(_)) => {
+                    bail!("the sandbox has already started")
+                }
+                None => return Ok(None),
+            }
+        }
+    }
+}

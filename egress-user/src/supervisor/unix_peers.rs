@@ -1,0 +1,65 @@
+//! The unix sockets outside the sandbox: those that it may reach, and the names of the others.
+
+use super::worker_process::Post;
+use crate::host::sock_diag::{BoundUnixSocket, SockDiag};
+use crate::host::unix_server::UnixServer;
+use anyhow::Result;
+use aya::maps::{HashMap, MapData};
+use std::time::{Duration, Instant};
+
+/// Listing the machine's sockets is too slow to do for each refusal of a flood.
+const LIST_INTERVAL: Duration = Duration::from_millis(20);
+
+pub struct UnixPeers {
+    servers: Vec<UnixServer>,
+    allowed: HashMap<MapData, u64, u32>,
+    bound: Vec<BoundUnixSocket>,
+    listed: Option<Instant>,
+}
+
+impl UnixPeers {
+    pub fn open(post: &Post, sockets: &SockDiag) -> Result<Self> {
+        let allowed = post.programs.maps.unix_allowed()?;
+        let mut peers = Self {
+            servers: post.spec.unix_servers.clone(),
+            allowed,
+            bound: Vec::new(),
+            listed: None,
+        };
+        peers.follow_restarts(sockets)?;
+        Ok(peers)
+    }
+
+    /// Lets the sandbox reach an allowed server that has bound its socket anew.
+    pub fn follow_restarts(&mut self, sockets: &SockDiag) -> Result<()> {
+        if self.servers.is_empty() { Ok(()) } else { self.list(sockets) }
+    }
+
+    /// The address of a socket that the kernel has just refused.
+    pub fn refused(&mut self, cookie: u64, sockets: &SockDiag) -> Option<String> {
+        let name = |bound: &[BoundUnixSocket]| {
+            bound.iter().find(|socket| socket.cookie == cookie).map(BoundUnixSocket::label)
+        };
+        if name(&self.bound).is_none()
+            && self.listed.is_none_or(|listed| listed.elapsed() > LIST_INTERVAL)
+        {
+            self.list(sockets).ok()?;
+        }
+        name(&self.bound)
+    }
+
+    fn list(&mut self, sockets: &SockDiag) -> Result<()> {
+        (self.bound, self.listed) = (sockets.bound_unix_sockets()?, Some(Instant::now()));
+        let is_allowed = |socket: &&BoundUnixSocket| {
+            socket.accepts && self.servers.iter().any(|server| server.is(socket))
+        };
+        // A container's servers are in another network namespace, and so not on the list.
+        let first = self.servers.iter().map(|server| server.cookie);
+        let wanted: Vec<u64> =
+            self.bound.iter().filter(is_allowed).map(|socket| socket.cookie).chain(first).collect();
+        let gone: Vec<u64> =
+            self.allowed.keys().flatten().filter(|cookie| !wanted.contains(cookie)).collect();
+        gone.iter().try_for_each(|cookie| self.allowed.remove(cookie))?;
+        Ok(wanted.iter().try_for_each(|cookie| self.allowed.insert(cookie, 0, 0))?)
+    }
+}
