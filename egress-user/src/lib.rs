@@ -23,6 +23,9 @@ mod kernel;
 #[cfg(feature = "enforce")]
 mod launcher;
 #[cfg(feature = "enforce")]
+#[doc(hidden)]
+pub mod learn;
+#[cfg(feature = "enforce")]
 mod lines;
 pub mod policy;
 #[cfg(feature = "enforce")]
@@ -30,6 +33,8 @@ pub mod policy;
 pub mod record;
 #[cfg(feature = "enforce")]
 mod registry;
+#[cfg(feature = "enforce")]
+mod report;
 #[cfg(feature = "enforce")]
 mod supervisor;
 #[cfg(feature = "enforce")]

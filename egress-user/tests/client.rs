@@ -89,6 +89,7 @@ fn resolving_check_keeps_only_vetted_addresses() {
             (&private, "https://metadata.example/", Err(Reason::Metadata)),
             (&public, "https://93.184.217.1/", Err(Reason::OwnAddress)),
             (&public, "https://[::ffff:93.184.217.1]/", Err(Reason::OwnAddress)),
+            (&public, "mixed.example:22", Err(Reason::NotListed)),
             (&public, "http://any.example/", Err(Reason::DeniedByRule)),
             (&public, "https://any.example/", Ok(vec![PUBLIC])),
             (&by_address, "intranet.example:5432", Ok(vec![intranet])),

@@ -12,7 +12,7 @@ pub use target::Host;
 pub(crate) use target::Target;
 
 use crate::policy::{Judgement, Name, Policy};
-use egress_common::{Address, Class, Decision, Reason};
+use egress_common::{Address, Class, Decision, Protocol, Reason};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
@@ -95,7 +95,8 @@ impl Policy {
 
 impl Target {
     pub(crate) fn refused(self, reason: Reason) -> Violation {
-        Violation { host: Some(self.host), port: Some(self.port.number()), ..reason.into() }
+        let udp = self.port.protocol() == Some(Protocol::Udp);
+        Violation { host: Some(self.host), port: Some(self.port.number()), udp, ..reason.into() }
     }
 }
 

@@ -33,6 +33,8 @@ pub struct Violation {
     pub reason: Reason,
     pub host: Option<Host>,
     pub port: Option<u16>,
+    /// The target was `host:port/udp`.
+    pub udp: bool,
     /// The deny rule, if one applied.
     pub rule: Option<String>,
     /// The address that was refused.
@@ -41,7 +43,7 @@ pub struct Violation {
 
 impl From<Reason> for Violation {
     fn from(reason: Reason) -> Self {
-        Self { reason, host: None, port: None, rule: None, address: None }
+        Self { reason, host: None, port: None, udp: false, rule: None, address: None }
     }
 }
 
@@ -79,7 +81,8 @@ impl fmt::Display for Violation {
             }
             _ => formatter.write_str("the target"),
         }?;
-        write!(formatter, " {} ({})", explanation(self.reason), self.reason)
+        let protocol = if self.udp { "/udp" } else { "" };
+        write!(formatter, "{protocol} {} ({})", explanation(self.reason), self.reason)
     }
 }
 

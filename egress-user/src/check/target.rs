@@ -33,7 +33,7 @@ impl Host {
 
 impl Target {
     pub fn parse_url(text: &str) -> Result<Self, Reason> {
-        Self::of_url(&Url::parse(text).or(Err(Reason::BadUrl))?)
+        Self::of_url(&Url::parse(without_path(text)).or(Err(Reason::BadUrl))?)
     }
 
     pub fn of_url(url: &Url) -> Result<Self, Reason> {
@@ -51,6 +51,17 @@ impl Target {
         };
         let host = Host::new(url::Host::parse(host).or(Err(Reason::BadUrl))?)?;
         Ok(Self { host, port: Port::new(protocol, digits.parse().or(Err(Reason::BadUrl))?) })
+    }
+}
+
+/// Parsing what follows the authority is most of the work, and can neither fail nor change the
+/// host. Only the plainest URLs are cut; the others go to the parser whole.
+fn without_path(url: &str) -> &str {
+    let rest = url.strip_prefix("https://").or_else(|| url.strip_prefix("http://"));
+    let rest = rest.filter(|rest| rest.starts_with(|first: char| first.is_ascii_alphanumeric()));
+    match rest.and_then(|rest| rest.split_once('/')) {
+        Some((_, path)) => &url[..url.len() - path.len()],
+        None => url,
     }
 }
 

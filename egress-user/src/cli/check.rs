@@ -1,12 +1,15 @@
 //! `egress check`.
 
 use super::policy_args::PolicyArgs;
+use crate::hint::flag_for;
 use crate::lines::{Line, Lines};
-use crate::record::Verdict;
+use crate::record::{self, Record, Traffic, Verdict};
 use crate::text::Printable;
 use crate::{Checker, Host, Permit, Violation};
-use egress_common::Reason;
+use egress_common::{Address, Reason};
+use jiff::Timestamp;
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::net::IpAddr;
 use std::os::unix::ffi::OsStrExt;
@@ -51,6 +54,8 @@ struct Answerer {
     /// Runs the lookups. There is none when offline.
     runtime: Option<Runtime>,
     json: bool,
+    /// Whether a refusal names the flag that would allow it. A list from stdin goes without.
+    hints: bool,
     out: BufWriter<StdoutLock<'static>>,
     all_allowed: bool,
 }
@@ -66,6 +71,7 @@ impl CheckArgs {
             checker: Checker::new(loaded.policy),
             runtime: (!self.offline).then(runtime).transpose()?,
             json: self.json,
+            hints: self.targets.iter().all(|target| target != "-"),
             out: BufWriter::with_capacity(64 << 10, io::stdout().lock()),
             all_allowed: true,
         };
@@ -117,9 +123,11 @@ impl Answerer {
     fn print(&mut self, target: &str, outcome: &Result<Permit, Violation>) -> io::Result<()> {
         self.all_allowed &= outcome.is_ok();
         if self.json {
-            serde_json::to_writer(&mut self.out, &Answer::new(target, outcome))?;
-        } else {
-            describe(&mut self.out, target, outcome)?;
+            return self.out.write_all(&record::line(&Answer::new(target, outcome))?);
+        }
+        describe(&mut self.out, target, outcome)?;
+        if let Some(flag) = outcome.as_ref().err().filter(|_| self.hints).and_then(flag_to_allow) {
+            write!(self.out, ". To allow it: {flag}")?;
         }
         self.out.write_all(b"\n")
     }
@@ -155,12 +163,35 @@ impl<'a> Answer<'a> {
     }
 }
 
+/// What `egress-run` would propose after the same refusal.
+fn flag_to_allow(violation: &Violation) -> Option<String> {
+    flag_for(&Record {
+        time: Timestamp::default(),
+        sandbox: String::new(),
+        verdict: Verdict::Deny,
+        reason: violation.reason,
+        rule: None,
+        name: match violation.host.as_ref()? {
+            Host::Name(name) => Some(name.to_string()),
+            Host::Address(_) => None,
+        },
+        address: violation.address.map(|address| Address::from(address).judged().into()),
+        port: violation.port,
+        protocol: if violation.udp { Traffic::Udp } else { Traffic::Tcp },
+        pid: None,
+        command: None,
+        nameless: false,
+    })
+}
+
 fn describe(
     out: &mut impl Write,
     target: &str,
     outcome: &Result<Permit, Violation>,
 ) -> io::Result<()> {
-    let target = Printable(target);
+    // Escaping would take as long as the check, and few targets need it.
+    let plain = target.bytes().all(|byte| byte.is_ascii_graphic());
+    let target: &dyn Display = if plain { &target } else { &Printable(target) };
     let (host, addresses) = match outcome {
         Ok(permit) => {
             match &permit.rule {

@@ -6,6 +6,7 @@ mod import;
 mod live;
 pub mod policy_args;
 mod presets;
+mod report;
 pub mod run;
 pub mod sandbox_args;
 mod why;
@@ -31,6 +32,8 @@ struct Egress {
 enum Command {
     /// Say what would happen to a URL or a host:port, and why
     Check(Box<check::CheckArgs>),
+    /// Sum up a log by host, process and reason
+    Report(report::ReportArgs),
     /// Print the policy for another tool's list
     Import(import::ImportArgs),
     /// List the presets with their rules
@@ -53,6 +56,7 @@ impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Check(args) => args.run(),
+            Self::Report(args) => args.run(),
             Self::Import(args) => args.run(),
             Self::Presets(args) => args.run(),
             Self::Why => why::run().map(|()| ExitCode::SUCCESS),

@@ -64,7 +64,7 @@ fn find_specs<'a>(
 fn allow(source: &str, rule: &Value, out: &mut Translation) -> anyhow::Result<()> {
     let to_ports = items(rule, "toPorts")?;
     let is_dns = |entry: &Value| !entry["rules"]["dns"].is_null();
-    if !to_ports.is_empty() && to_ports.iter().all(is_dns) {
+    if !to_ports.is_empty() && to_ports.iter().all(is_dns) && rule["toFQDNs"].is_null() {
         out.remark(
             source,
             "lookups need no rule: egress answers them for the names that it allows",

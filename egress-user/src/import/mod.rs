@@ -9,7 +9,7 @@ mod translation;
 pub use translation::Translation;
 
 use crate::policy::file::content_lines;
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 use std::path::Path;
 
@@ -33,7 +33,7 @@ impl Format {
             |word: &str| word.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
         if mentions("cilium.io/") || mentions("toFQDNs") {
             Self::Cilium
-        } else if text.trim_start().starts_with('{') {
+        } else if lines().any(|line| line.starts_with('{')) && !harden_runner::is_workflow(text) {
             Self::SandboxRuntime
         } else if squid::is_configuration(text) {
             Self::Squid
@@ -53,6 +53,7 @@ impl Format {
         path: &Path,
         only: Option<&str>,
     ) -> anyhow::Result<Translation> {
+        ensure!(content_lines(text).next().is_some(), "the file is empty");
         let mut out = Translation::default();
         match (self, only) {
             (Self::HardenRunner, _) => harden_runner::translate(text, only, &mut out)?,

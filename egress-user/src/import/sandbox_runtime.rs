@@ -2,7 +2,7 @@
 //! covers any depth, and an entry with no port covers every port.
 
 use super::translation::host;
-use super::{Translation, items, other_keys, strings};
+use super::{Translation, other_keys, strings};
 use crate::policy::Problem;
 use crate::policy::document::Key;
 use crate::policy::paths::{self, PathList};
@@ -30,14 +30,16 @@ pub fn translate(text: &str, out: &mut Translation) -> anyhow::Result<()> {
         bail!("there is no `network`, `filesystem` or `sandbox` section");
     }
     network(&settings["network"], out)?;
-    if settings["filesystem"].is_object() {
-        filesystem(&settings["filesystem"], in_claude_code, out)?;
-    }
     for key in other_keys(settings, &["network", "filesystem", "enabled", "$schema"]) {
         out.leave_out(key, NO_COUNTERPART);
     }
+    let mut files = Files::of(&settings["filesystem"], out)?;
     if in_claude_code {
-        permissions(&file["permissions"], out)?;
+        files.allow_write.insert(0, ".".to_owned());
+        permissions(&file["permissions"], &mut files, out)?;
+    }
+    if in_claude_code || settings["filesystem"].is_object() {
+        files.translate(out);
     }
     Ok(())
 }
@@ -68,17 +70,25 @@ fn network(section: &Value, out: &mut Translation) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Claude Code adds the domains of its `WebFetch` permissions to the sandbox's lists.
-fn permissions(section: &Value, out: &mut Translation) -> anyhow::Result<()> {
-    for (list, add) in [("allow", allow_domain as fn(&str, &str, &mut _)), ("deny", deny_domain)] {
-        for entry in items(section, list)?.iter().filter_map(Value::as_str) {
+/// Claude Code adds its permissions for domains and files to the sandbox's lists.
+fn permissions(section: &Value, files: &mut Files, out: &mut Translation) -> anyhow::Result<()> {
+    for list in ["allow", "deny"] {
+        for entry in strings(section, list)? {
             let source = format!("permissions.{list} `{entry}`");
-            match entry.strip_prefix("WebFetch(domain:").and_then(|rest| rest.strip_suffix(')')) {
-                Some(domain) => add(&source, domain, out),
-                None if entry.starts_with("Read(") || entry.starts_with("Edit(") => {
-                    out.leave_out(source, "give its path to hide or write");
-                }
-                None => {}
+            let Some((tool, argument)) =
+                entry.strip_suffix(')').and_then(|call| call.split_once('('))
+            else {
+                continue;
+            };
+            // There `//` starts at the root, and `/` at the project.
+            let path = argument.strip_prefix('/').unwrap_or(argument).to_owned();
+            match (list, tool, argument.strip_prefix("domain:")) {
+                ("allow", "WebFetch", Some(domain)) => allow_domain(&source, domain, out),
+                ("deny", "WebFetch", Some(domain)) => deny_domain(&source, domain, out),
+                ("allow", "Edit", _) => files.allow_write.push(path),
+                ("deny", "Edit", _) => files.deny_write.push(path),
+                ("deny", "Read", _) => files.deny_read.push(path),
+                _ => {}
             }
         }
     }
@@ -113,42 +123,57 @@ fn pattern_host(pattern: &str) -> Result<Host, Problem> {
     }
 }
 
-fn filesystem(section: &Value, in_claude_code: bool, out: &mut Translation) -> anyhow::Result<()> {
-    let mut writable = if in_claude_code { vec!["."] } else { Vec::new() };
-    for entry in strings(section, "allowWrite")? {
-        match literal_path(entry) {
-            Ok(path) => writable.push(path),
-            Err(why) => out.leave_out(format!("allowWrite `{entry}`"), why),
+struct Files {
+    allow_write: Vec<String>,
+    deny_read: Vec<String>,
+    deny_write: Vec<String>,
+}
+
+impl Files {
+    fn of(section: &Value, out: &mut Translation) -> anyhow::Result<Self> {
+        let keys = ["allowWrite", "denyRead", "denyWrite"];
+        for key in other_keys(section, &keys) {
+            out.leave_out(format!("filesystem.{key}"), NO_COUNTERPART);
         }
+        let [allow_write, deny_read, deny_write] = keys.map(|key| {
+            strings(section, key).map(|list| list.into_iter().map(Into::into).collect())
+        });
+        Ok(Self { allow_write: allow_write?, deny_read: deny_read?, deny_write: deny_write? })
     }
-    if writable.is_empty() {
-        out.remark("allowWrite", "nothing is writable, which `write = [\"/dev/null\"]` says");
-        writable.push("/dev/null");
-    }
-    for path in &writable {
-        out.add(Key::Write, path);
-    }
-    for entry in strings(section, "denyRead")? {
-        match literal_path(entry) {
-            Ok(path) => _ = out.add(Key::Hide, path),
-            Err(why) => out.lose_restriction(format!("denyRead `{entry}`"), why),
-        }
-    }
-    for entry in strings(section, "denyWrite")? {
-        let source = format!("denyWrite `{entry}`");
-        match literal_path(entry) {
-            Ok(path) if writable.iter().any(|root| may_overlap(path, root)) => {
-                out.add(Key::Hide, path);
-                out.remark(source, "hidden, so it cannot be read either");
+
+    fn translate(&self, out: &mut Translation) {
+        let mut writable = Vec::new();
+        for entry in &self.allow_write {
+            match literal_path(entry) {
+                Ok(path) => writable.push(path),
+                Err(why) => out.leave_out(format!("allowWrite `{entry}`"), why),
             }
-            Ok(_) => out.remark(source, "outside the writable paths already"),
-            Err(why) => out.lose_restriction(source, why),
+        }
+        if writable.is_empty() {
+            out.remark("allowWrite", "nothing is writable, which `write = [\"/dev/null\"]` says");
+            writable.push("/dev/null");
+        }
+        for path in &writable {
+            out.add(Key::Write, path);
+        }
+        for entry in &self.deny_read {
+            match literal_path(entry) {
+                Ok(path) => _ = out.add(Key::Hide, path),
+                Err(why) => out.lose_restriction(format!("denyRead `{entry}`"), why),
+            }
+        }
+        for entry in &self.deny_write {
+            let source = format!("denyWrite `{entry}`");
+            match literal_path(entry) {
+                Ok(path) if writable.iter().any(|root| may_overlap(path, root)) => {
+                    out.add(Key::Hide, path);
+                    out.remark(source, "hidden, so it cannot be read either");
+                }
+                Ok(_) => out.remark(source, "outside the writable paths already"),
+                Err(why) => out.lose_restriction(source, why),
+            }
         }
     }
-    for key in other_keys(section, &["allowWrite", "denyRead", "denyWrite"]) {
-        out.leave_out(format!("filesystem.{key}"), NO_COUNTERPART);
-    }
-    Ok(())
 }
 
 fn literal_path(entry: &str) -> Result<&str, &'static str> {

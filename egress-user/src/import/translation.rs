@@ -56,11 +56,9 @@ impl Translation {
         let mut heading = vec![format!("Imported from {source}.")];
         heading.extend(self.notes.iter().cloned());
         let mut document = Document::new(&heading)?;
-        let entries = self.entries.iter().map(|(key, value)| Entry {
-            key: *key,
-            value: value.clone(),
-            comment: None,
-            in_force: !(self.held_back && matches!(key, Key::Allow | Key::AllowUnix)),
+        let entries = self.entries.iter().map(|(key, value)| match key {
+            Key::Allow | Key::AllowUnix if self.held_back => Entry::new(*key, value).disabled(),
+            _ => Entry::new(*key, value),
         });
         document.extend(entries.collect())?;
         Ok(document.to_string())

@@ -3,10 +3,10 @@
 use super::PortTable;
 use super::network::Network;
 use super::rule::{Host, Rule};
-use super::table::TablePool;
-use egress_common::{Access, Address, Port};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::RangeInclusive;
+use super::table::{Run, TablePool};
+use egress_common::Address;
+use foldhash::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 #[derive(Clone, Debug)]
@@ -31,7 +31,7 @@ impl AddressIndex {
     pub fn new(
         rules: &[Rule],
         wanted: impl Fn(&Rule) -> bool,
-        mut shared: Vec<(RangeInclusive<Port>, Access)>,
+        mut shared: Vec<Run>,
         pool: &mut TablePool,
     ) -> Self {
         // Both families have a root, so that an IPv6 range around the mapped addresses is never
@@ -48,7 +48,8 @@ impl AddressIndex {
             }
         }
         let anywhere = Node { table: pool.share(PortTable::from_runs(&shared)), rules: for_anyone };
-        let mut index = Self { nodes: HashMap::new(), prefix_lens: Default::default(), anywhere };
+        let mut index =
+            Self { nodes: HashMap::default(), prefix_lens: Default::default(), anywhere };
         // In this order a prefix comes after all that cover it, and before all others that hold
         // its first address.
         for (network, own) in grouped {

@@ -6,7 +6,7 @@ use super::paths::{self, PathList};
 use super::presets::{Preset, expand};
 use super::rule::{Effect, Rule};
 use super::{Policy, PolicyError, PolicyText, Problem, Warning};
-use std::collections::HashSet;
+use foldhash::HashSet;
 use std::path::{Path, PathBuf};
 
 /// A policy in the making. Order and repeats do not matter.

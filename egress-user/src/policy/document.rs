@@ -44,6 +44,18 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn new(key: Key, value: impl fmt::Display) -> Self {
+        Self { key, value: value.to_string(), comment: None, in_force: true }
+    }
+
+    pub fn because(self, comment: impl fmt::Display) -> Self {
+        Self { comment: Some(comment.to_string()), ..self }
+    }
+
+    pub fn disabled(self) -> Self {
+        Self { in_force: false, ..self }
+    }
+
     pub fn commented_out(&self) -> String {
         format!("# {},", Printable(Value::from(&self.value)))
     }

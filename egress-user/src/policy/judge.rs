@@ -37,7 +37,7 @@ impl Policy {
         if let Some(name) = name
             && class != Class::Public
             && decision == Decision::Deny(class.reason())
-            && access.intersects(Access::LISTED | Access::PUBLIC)
+            && self.judge_lookup(name).decision.passes()
             && let Err(reason) = self.admits(name, address, class)
         {
             decision = Decision::Deny(reason);

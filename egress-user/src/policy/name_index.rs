@@ -4,7 +4,8 @@ use super::rule::{Depth, Host, Reach, Rule};
 use super::table::TablePool;
 use super::{Name, PortTable};
 use egress_common::Access;
-use std::collections::HashMap;
+use foldhash::HashMap;
+use smallvec::SmallVec;
 use std::sync::Arc;
 
 /// The deny rules for names, flattened: the entry for the exact name, or else the one with the
@@ -20,8 +21,9 @@ pub enum DeniedName {
 struct Node {
     /// Indexed by [`Depth`].
     tables: [Arc<PortTable>; 3],
-    /// Positions in the policy's rules, the narrowest pattern first.
-    rules: Vec<(Reach, usize)>,
+    /// Positions in the policy's rules, the narrowest pattern first. Most names have one rule,
+    /// and holding it here saves a cache miss in a long list.
+    rules: SmallVec<[(Reach, usize); 1]>,
 }
 
 impl Node {
@@ -39,22 +41,23 @@ pub(super) struct NameIndex(HashMap<Name, Node>);
 
 impl NameIndex {
     pub fn new(rules: &[Rule], pool: &mut TablePool) -> Self {
-        let mut grouped: HashMap<&Name, Vec<(Reach, usize)>> = HashMap::new();
+        let blank = Node { tables: Default::default(), rules: SmallVec::new() };
+        let mut nodes: HashMap<Name, Node> = HashMap::default();
+        nodes.reserve(rules.iter().filter(|rule| matches!(rule.host, Host::Names(..))).count());
         for (position, rule) in rules.iter().enumerate() {
             if let Host::Names(reach, name) = &rule.host {
-                grouped.entry(name).or_default().push((*reach, position));
+                let node = nodes.entry(name.clone()).or_insert_with(|| blank.clone());
+                node.rules.push((*reach, position));
             }
         }
-        let nodes = grouped.into_iter().map(|(name, mut own)| {
-            own.sort_unstable();
-            let tables = [Depth::Same, Depth::OneLabel, Depth::Deeper].map(|depth| {
-                let covering = own.iter().filter(|(reach, _)| reach.covers(depth));
-                let runs: Vec<_> = covering.flat_map(|(_, at)| rules[*at].runs()).collect();
-                pool.share(PortTable::from_runs(&runs))
+        for node in nodes.values_mut() {
+            node.rules.sort_unstable();
+            node.tables = [Depth::Same, Depth::OneLabel, Depth::Deeper].map(|depth| {
+                let covering = node.rules.iter().filter(|(reach, _)| reach.covers(depth));
+                pool.of_runs(covering.flat_map(|(_, position)| rules[*position].runs()))
             });
-            (name.clone(), Node { tables, rules: own })
-        });
-        Self(nodes.collect())
+        }
+        Self(nodes)
     }
 
     /// The tables of all patterns that cover `name`.

@@ -3,6 +3,7 @@
 use super::Name;
 use super::network::Network;
 use super::ports::{EVERY_NUMBER, Ports, Suffix};
+use super::table::Run;
 use egress_common::{Access, Address, Port, Protocol};
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -76,7 +77,7 @@ pub(crate) struct Rule {
 }
 
 /// `access` on every port of both protocols.
-pub(super) fn everywhere(access: Access) -> [(RangeInclusive<Port>, Access); 2] {
+pub(super) fn everywhere(access: Access) -> [Run; 2] {
     BOTH_PROTOCOLS.map(|protocol| (span(protocol, &EVERY_NUMBER), access))
 }
 
@@ -121,7 +122,7 @@ impl Rule {
     }
 
     /// What this rule adds to the table of each host that it covers.
-    pub(super) fn runs(&self) -> impl Iterator<Item = (RangeInclusive<Port>, Access)> + use<> {
+    pub(super) fn runs(&self) -> impl Iterator<Item = Run> + use<> {
         let kind = self.kind();
         let lists_host = match (self.effect, &self.host) {
             (Effect::Allow | Effect::AllowPrivate, Host::Names(..)) => true,

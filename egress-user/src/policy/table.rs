@@ -1,9 +1,12 @@
 //! What the rules say about every port of one host.
 
 use egress_common::{Access, Port};
-use std::collections::HashSet;
+use foldhash::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+
+/// Consecutive ports of one protocol, and what holds for them.
+pub(super) type Run = (RangeInclusive<Port>, Access);
 
 /// An [`Access`] for every [`Port`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -39,7 +42,7 @@ impl PortTable {
     }
 
     /// The runs of ports with the same, non-empty access, in order. None spans two protocols.
-    pub fn runs(&self) -> impl Iterator<Item = (RangeInclusive<Port>, Access)> {
+    pub fn runs(&self) -> impl Iterator<Item = Run> {
         self.steps.array_windows().filter(|[(_, access), _]| !access.is_empty()).map(
             |&[(start, access), (end, _)]| {
                 (Port::from_index(start)..=Port::from_index(end - 1), access)
@@ -48,7 +51,7 @@ impl PortTable {
     }
 
     /// The union of `runs`, which may overlap. Halving keeps the cost at n log n.
-    pub(super) fn from_runs(runs: &[(RangeInclusive<Port>, Access)]) -> Self {
+    pub(super) fn from_runs(runs: &[Run]) -> Self {
         match runs {
             [] => Self::default(),
             [(ports, access)] => Self::from_steps([
@@ -77,15 +80,31 @@ impl PortTable {
 
 /// Keeps one copy of each distinct table: a long list has many hosts and few sets of ports.
 #[derive(Default)]
-pub(super) struct TablePool(HashSet<Arc<PortTable>>);
+pub(super) struct TablePool {
+    tables: HashSet<Arc<PortTable>>,
+    by_runs: HashMap<Vec<Run>, Arc<PortTable>>,
+    scratch: Vec<Run>,
+}
 
 impl TablePool {
+    /// The union of `runs`, worked out only the first time.
+    pub fn of_runs(&mut self, runs: impl Iterator<Item = Run>) -> Arc<PortTable> {
+        self.scratch.clear();
+        self.scratch.extend(runs);
+        if let Some(known) = self.by_runs.get(&self.scratch) {
+            return known.clone();
+        }
+        let table = self.share(PortTable::from_runs(&self.scratch));
+        self.by_runs.insert(self.scratch.clone(), table.clone());
+        table
+    }
+
     pub fn share(&mut self, table: PortTable) -> Arc<PortTable> {
-        if let Some(shared) = self.0.get(&table) {
+        if let Some(shared) = self.tables.get(&table) {
             return shared.clone();
         }
         let shared = Arc::new(table);
-        self.0.insert(shared.clone());
+        self.tables.insert(shared.clone());
         shared
     }
 }

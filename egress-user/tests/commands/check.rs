@@ -24,6 +24,19 @@ fn the_status_says_whether_all_are_allowed() {
 }
 
 #[test]
+fn the_flag_that_a_refusal_names_allows_it() {
+    for target in
+        ["https://a.example/x", "example.com:123/udp", "http://0x7f.1:3000/", "[fd00::1]:22"]
+    {
+        let refusal = check(&[target], "").stdout;
+        let (_, flag) = refusal.split_once("To allow it: ").expect(&refusal);
+        let flag = shlex::split(flag).unwrap();
+        assert_eq!(check(&[&flag[0], &flag[1], target], "").status, 0, "{refusal}");
+    }
+    assert!(!check(&["http://169.254.169.254/"], "").stdout.contains("--allow"));
+}
+
+#[test]
 fn a_bad_policy_gives_one_message_and_no_verdict() {
     let outcome = check(&["--deny", "a.example/x", "https://example.com/"], "");
     assert_eq!((outcome.status, outcome.stdout.as_str()), (2, ""));

@@ -30,11 +30,14 @@ fn sandbox_runtime_settings() {
 #[test]
 fn claude_code_settings() {
     let settings = r#"{"model": "x", "sandbox": {"enabled": true, "network": {"allowedDomains": ["a.example"]}},
-        "permissions": {"allow": ["Bash(ls)", "WebFetch(domain:b.example)"], "deny": ["WebFetch(domain:c.example)"]}}"#;
+        "permissions": {"allow": ["Bash(ls)", "WebFetch(domain:b.example)"], 
+        "deny": ["WebFetch(domain:c.example)", "Read(//srv/keys/**)"]}}"#;
     let (policy, outcome) = import(&["-"], settings);
     assert_eq!(outcome.status, 0, "{outcome:?}");
     assert_eq!(policy.allow, ["a.example:*", "b.example:*"]);
     assert_eq!(policy.deny, ["c.example"]);
+    assert_eq!(policy.write, [std::env::current_dir().unwrap()]);
+    assert_eq!(policy.hide, [Path::new("/srv/keys")]);
 }
 
 #[test]
@@ -175,6 +178,7 @@ fn a_file_of_another_kind_is_refused() {
         "{\"name\": \"a package\"}",
         "{\"network\": {\"allowedDomains\": \"a.example\"}}",
         "{\"network\": ",
+        "\n",
         "Dear reader,\nthis is a letter.\n",
         "*.a.example\n",
         "apiVersion: cilium.io/v2\nkind: [",

@@ -2,6 +2,8 @@
 
 mod check;
 mod import;
+mod learn;
+mod report;
 mod run;
 
 #[test]

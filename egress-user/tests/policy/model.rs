@@ -189,4 +189,21 @@ proptest! {
     fn an_empty_policy_refuses_any_text(start in "(|http://|https://|http:)", rest in r"[ -~é。\x00\t]{0,24}") {
         prop_assert!(Policy::builder().build().check_target(&(start + &rest)).is_err());
     }
+
+    #[test]
+    fn a_url_leads_where_the_parser_says(url in r"https?://(a|1|b\.c|:|:8|@|/|\\|\?|#|%2f|\[|::1\]|\t| ){0,8}") {
+        let found = match Policy::builder().audit().build().check_url(&url) {
+            Ok(permit) => Some((permit.host, permit.port)),
+            Err(violation) => violation.host.zip(violation.port),
+        };
+        let expected = url::Url::parse(&url).ok().and_then(|url| {
+            let host = match url.host()? {
+                url::Host::Domain(name) => egress::Host::Name(name.parse().ok()?),
+                url::Host::Ipv4(address) => egress::Host::Address(address.into()),
+                url::Host::Ipv6(address) => egress::Host::Address(address.into()),
+            };
+            Some((host, url.port_or_known_default()?))
+        });
+        prop_assert_eq!(found, expected);
+    }
 }
