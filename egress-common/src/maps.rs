@@ -191,6 +191,10 @@ pub struct Socket {
     pub name: NameBuffer,
 }
 
+/// Where a UDP socket is aimed when its `connect` is refused. Nothing is ever sent to this port,
+/// which IANA reserves.
+pub const REFUSED_PORT: u16 = 49151;
+
 /// Tells a [`Service`] who is calling, and what they asked for.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

@@ -7,7 +7,7 @@ use crate::sys::{self, AddressCall};
 use crate::{Pass, report};
 use egress_common::event::Event;
 use egress_common::hello::HelloReader;
-use egress_common::maps::{Endpoint, Service, Settings, Socket, Stage, UdpPeer};
+use egress_common::maps::{Endpoint, REFUSED_PORT, Service, Settings, Socket, Stage, UdpPeer};
 use egress_common::{Access, Decision, Ground, Port, Protocol};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,10 +70,10 @@ pub fn judge<const V4: bool>(call: AddressCall<V4>, kind: Call) -> Pass {
 
     if !event.passed() {
         if kind == Call::Connect && !is_tcp {
-            // Programs connect UDP sockets only to learn a route, so this is no denial yet. Port
-            // zero goes nowhere, and the packet hook reports the first send to it.
+            // Programs connect UDP sockets only to learn a route, so this is no denial yet. The
+            // packet hook stops and reports a send to this port, whatever the socket does next.
             socket.event = event;
-            call.set_port(0);
+            call.set_port(REFUSED_PORT);
             return Some(());
         }
         report::send(&mut event);

@@ -3,9 +3,9 @@
 
 use crate::maps::{CALLERS, SETTINGS, SOCKETS};
 use crate::packet::{Packet, RST};
-use crate::sys::Skb;
+use crate::sys::{FullSocket, Skb};
 use crate::{Pass, report, rules, tls};
-use egress_common::maps::{Caller, Socket, Stage};
+use egress_common::maps::{Caller, REFUSED_PORT, Socket, Stage};
 use egress_common::{Decision, Reason};
 
 #[inline(always)]
@@ -25,7 +25,7 @@ pub fn judge(skb: Skb) -> Pass {
     }
 
     if packet.is_udp() {
-        return datagram(&packet, socket);
+        return datagram(&packet, owner, socket);
     }
     let segment = packet.segment(skb)?;
     if segment.has(RST) && segment.len == 0 {
@@ -48,19 +48,24 @@ pub fn judge(skb: Skb) -> Pass {
     }
 }
 
-/// Every datagram has been through `dial`, which aims a refused one at port zero.
+/// Every datagram has been through `dial`, which aims a refused one at [`REFUSED_PORT`].
 #[inline(always)]
-fn datagram(packet: &Packet, socket: &mut Socket) -> Pass {
+fn datagram(packet: &Packet, owner: FullSocket, socket: &mut Socket) -> Pass {
     has_true_source(packet)?;
     let port = packet.destination.port.number();
-    if port == socket.service_port && port != 0 {
+    // NAT may have changed the packet's port, but not the socket's.
+    let is_refused = port == REFUSED_PORT || owner.peer_port() == REFUSED_PORT;
+    if port == socket.service_port && port != 0 && !is_refused {
         return announce(packet, socket);
     }
-    if port == 0 || socket.unreported != 0 {
+    if is_refused && socket.event.passed() {
+        socket.event.set_decision(Decision::Deny(Reason::PortNotAllowed));
+    }
+    if is_refused || socket.unreported != 0 {
         socket.unreported = 0;
         report::send(&mut socket.event);
     }
-    (port != 0).then_some(())
+    (!is_refused).then_some(())
 }
 
 /// Anyone may bind a foreign IPv6 address, and so have replies and errors sent to a stranger.

@@ -104,6 +104,11 @@ impl FullSocket {
         field!(self.0, bpf_sock, bound_dev_if)
     }
 
+    #[inline(always)]
+    pub fn peer_port(self) -> u16 {
+        u16::from_be(field!(self.0, bpf_sock, dst_port) as u16)
+    }
+
     /// The near end of a TCP connection.
     #[inline(always)]
     pub fn local(self) -> Endpoint {

@@ -68,6 +68,9 @@ impl Programs {
         let definitions = std::mem::take(&mut object.maps);
         let create = |(name, definition): (&String, &aya_obj::Map)| {
             let map = MapData::create(definition.clone(), name, Some(btf.as_fd()))?;
+            if !definition.data().is_empty() {
+                bpf::set_constants(&map, definition.data())?;
+            }
             Ok((name.clone(), map.fd().as_fd().try_clone_to_owned()?))
         };
         let mut maps = Maps(definitions.iter().map(create).collect::<Result<_>>().context(NEEDS)?);

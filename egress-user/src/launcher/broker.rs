@@ -85,7 +85,8 @@ impl<F: Fn(Refusal) + Sync> Broker<F> {
     fn note_as_inside(&self, call: &Call) -> Result<()> {
         let (_, socket) = callers_socket(call)?;
         let address = SocketAddrUnix::try_from(getsockname(&socket)?)?;
-        anyhow::ensure!(address.is_unnamed(), "it was bound elsewhere");
+        let name = address.path_bytes().or(address.abstract_name()).unwrap_or_default();
+        anyhow::ensure!(name.is_empty(), "it was bound elsewhere");
         let mut inside = self.inside.lock().ok().context("poisoned")?;
         if inside.len() % SOCKETS_KEPT == SOCKETS_KEPT - 1 {
             let open: HashSet<_> = bound_sockets()?.iter().map(|socket| socket.cookie).collect();

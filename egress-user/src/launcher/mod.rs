@@ -152,13 +152,15 @@ impl Launch {
         if through_daemon {
             link.send(&ToKeeper::Enter(init.pid().as_raw()))?;
         }
-        init.hear()?;
-        let FromKeeper::Ready { .. } = client::hear(link)? else {
-            bail!("the supervisor did not start")
+        // When one of the two fails, so does the other, with less to say.
+        match init.hear() {
+            Err(error) if error.is::<init::NoUserNamespace>() => return Err(error),
+            prepared => client::hear(link).and(prepared)?,
         };
         warnings.iter().for_each(|warning| reporter.warn(warning));
         let copying = streams.start_copying();
         init.channel.send(&ToInit::Go)?;
+        self.inherited.release()?;
 
         let status = Watch::new(&id, link, feed, reporter)?.until_the_end(init);
         copying.finish();

@@ -7,7 +7,7 @@ use crate::host::sock_diag::Connection;
 use crate::policy::Name;
 use anyhow::{Context, Result};
 use egress_common::event::Process;
-use egress_common::maps::{Endpoint, Stage};
+use egress_common::maps::{Endpoint, REFUSED_PORT, Stage};
 use egress_common::{Access, Decision, Facts, Port, Reason};
 use std::collections::HashSet;
 use std::os::fd::AsFd;
@@ -27,7 +27,7 @@ pub fn disallowed(worker: &Worker) -> Result<usize> {
             return;
         }
         inside.insert(connection.local.port);
-        if ![0, socket.service_port].contains(&connection.remote.port.number()) {
+        if ![0, REFUSED_PORT, socket.service_port].contains(&connection.remote.port.number()) {
             let shown = events::shown_name(&socket.name[..socket.event.name_len.into()]);
             open.push(Open {
                 connection,

@@ -4,7 +4,7 @@ use super::{checked, new_descriptor};
 use aya_obj::generated::{BPF_F_ALLOW_MULTI, bpf_attr, bpf_cmd, bpf_prog_info, bpf_prog_type};
 use aya_obj::{Function, Program};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 /// Lets aya's typed maps hold the types that are shared with the kernel.
 #[repr(transparent)]
@@ -30,6 +30,18 @@ pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
         attributes.__bindgen_anon_7.btf = btf.as_ptr() as u64;
         attributes.__bindgen_anon_7.btf_size = btf.len() as u32;
     }))
+}
+
+/// Fills the map that stands for a section of constants. `data` is as long as its one value.
+pub fn set_constants(map: &aya::maps::MapData, data: &[u8]) -> anyhow::Result<()> {
+    anyhow::ensure!(map.info()?.value_size() as usize == data.len(), "a section and its map differ in size");
+    let (key, number) = (0_u32, map.fd().as_fd().as_raw_fd() as u32);
+    checked(bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, |attributes| {
+        attributes.__bindgen_anon_2.map_fd = number;
+        attributes.__bindgen_anon_2.key = &raw const key as u64;
+        attributes.__bindgen_anon_2.__bindgen_anon_1.value = data.as_ptr() as u64;
+    }))?;
+    Ok(())
 }
 
 pub struct Load<'a> {
