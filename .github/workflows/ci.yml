@@ -31,8 +31,6 @@ jobs:
           init-shell: none
       - name: Trust the checkout, which belongs to the runner's user
         run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - name: Let the tests see which security modules are on
-        run: mountpoint -q /sys/kernel/security || mount -t securityfs securityfs /sys/kernel/security
       - name: Lint, and test on this kernel and in the guests
         run: .ci/run
       - name: Keep the guests' logs

@@ -1,5 +1,6 @@
 //! The guests, and which tests belong in each.
 
+const OLDEST_SERIES: &str = "6.1";
 pub const NEWEST_SERIES: &str = "6.12";
 
 /// Test modules that need a booted system.
@@ -11,47 +12,69 @@ pub struct Guest {
     /// Ubuntu builds the BPF security module in, but leaves it off.
     pub bpf_lsm: bool,
     pub init: Init,
+    /// Of the test modules that suit its init, the guest runs only these; all if there are none.
+    only: &'static [&'static str],
 }
 
 pub enum Init {
-    /// A shell script, which runs the tests that bring their own lab.
+    /// A shell script, for the tests that bring their own lab.
     Bare,
-    /// Debian's systemd and its services, for these test modules.
-    Systemd(&'static [&'static str]),
+    /// Debian's systemd and its services.
+    Systemd,
 }
 
 /// The slowest come first, so that the processors run out of work at about the same time.
-pub static GUESTS: [Guest; 5] = [
-    Guest { name: "6.1", kernel_series: "6.1", bpf_lsm: true, init: Init::Bare },
-    Guest { name: "6.12", kernel_series: NEWEST_SERIES, bpf_lsm: true, init: Init::Bare },
-    Guest { name: "no-bpf-lsm", kernel_series: NEWEST_SERIES, bpf_lsm: false, init: Init::Bare },
+pub static GUESTS: [Guest; 6] = [
+    Guest { name: "6.1", kernel_series: OLDEST_SERIES, bpf_lsm: true, init: Init::Bare, only: &[] },
+    Guest {
+        name: "6.12",
+        kernel_series: NEWEST_SERIES,
+        bpf_lsm: true,
+        init: Init::Bare,
+        only: &[],
+    },
+    Guest {
+        name: "no-bpf-lsm",
+        kernel_series: NEWEST_SERIES,
+        bpf_lsm: false,
+        init: Init::Bare,
+        only: &[],
+    },
     Guest {
         name: "systemd",
         kernel_series: NEWEST_SERIES,
         bpf_lsm: true,
-        init: Init::Systemd(SERVICE_MODULES),
+        init: Init::Systemd,
+        only: &[],
     },
     Guest {
         name: "systemd-no-bpf-lsm",
         kernel_series: NEWEST_SERIES,
         bpf_lsm: false,
-        init: Init::Systemd(&["guest"]),
+        init: Init::Systemd,
+        only: &["guest"],
+    },
+    Guest {
+        name: "6.1-no-bpf-lsm",
+        kernel_series: OLDEST_SERIES,
+        bpf_lsm: false,
+        init: Init::Bare,
+        only: &["guest_sockets", "sockets", "unix_sockets"],
     },
 ];
 
 impl Guest {
     pub fn runs_module(&self, module: &str) -> bool {
-        match self.init {
-            Init::Bare => !SERVICE_MODULES.contains(&module),
-            Init::Systemd(modules) => modules.contains(&module),
-        }
+        let suits_init = SERVICE_MODULES.contains(&module) == matches!(self.init, Init::Systemd);
+        suits_init && (self.only.is_empty() || self.only.contains(&module))
     }
 
     /// What the tests are told about the guest that they run in.
     pub fn environment(&self) -> Vec<(&'static str, &'static str)> {
         let mut variables = vec![("EGRESS_TEST_GUEST", self.name)];
-        if !self.bpf_lsm {
-            variables.push(("EGRESS_TEST_NO_BPF_LSM", "1"));
+        // This kernel then has no way to tell a unix socket inside from one outside.
+        if !self.bpf_lsm && self.kernel_series == OLDEST_SERIES {
+            variables.push(("EGRESS_TEST_UNIX_CLOSED", "1"));
         }
         variables
     }

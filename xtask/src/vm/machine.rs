@@ -84,7 +84,7 @@ impl Machine {
     fn write_job(&self, sh: &Shell, job: &Path, command: &str) -> Result<()> {
         let init = match self.guest.init {
             Init::Bare => include_str!("init-bare.sh"),
-            Init::Systemd(_) => include_str!("init-systemd.sh"),
+            Init::Systemd => include_str!("init-systemd.sh"),
         };
         let mut script = String::new();
         for (variable, value) in self.guest.environment() {
@@ -145,7 +145,7 @@ impl Machine {
         if let Some(modules) = &self.kernel.modules {
             folders.push(("modules", modules.folder()));
         }
-        if let Init::Systemd(_) = self.guest.init {
+        if let Init::Systemd = self.guest.init {
             folders.push(("layer", debian::services_layer(sh)?));
         }
         Ok(folders)
