@@ -75,8 +75,8 @@ pub use tap::Tap;
 pub use terminal::Terminal;
 pub use wait::{PATIENCE, wait_until};
 
-/// Whether the kernel under test runs the BPF LSM. Whoever boots one without it says so, because
-/// asking the product would let a product that wrongly falls back pass.
-pub fn kernel_has_bpf_lsm() -> bool {
-    std::env::var_os("EGRESS_TEST_NO_BPF_LSM").is_none()
+/// Whether named unix sockets are closed altogether, as on a kernel before 6.7 with no BPF LSM.
+/// Whoever boots one says so: asking the product would let one that wrongly falls back pass.
+pub fn unix_sockets_are_closed() -> bool {
+    std::env::var_os("EGRESS_TEST_UNIX_CLOSED").is_some()
 }

@@ -12,6 +12,9 @@ use crate::{Lab, PATIENCE};
 
 const FENCE: &[u8] = b"end of the tap's reading";
 const SOURCE_MAC: std::ops::Range<usize> = 6..12;
+const ETHERTYPE: std::ops::Range<usize> = 12..14;
+const ICMP: u8 = 1;
+const ICMPV6: u8 = 58;
 const DISCARD_PORT: u16 = 9;
 
 pub struct Tap {
@@ -41,7 +44,7 @@ impl Tap {
         loop {
             let length = self.listener.read(&mut buffer).expect("read the tap");
             let frame = &buffer[..length];
-            if frame[SOURCE_MAC] == gateway {
+            if frame[SOURCE_MAC] == gateway || is_unreachable_notice(frame) {
                 continue;
             }
             if frame.ends_with(FENCE) {
@@ -56,5 +59,16 @@ impl Tap {
         let frames = self.take_frames();
         let holds_marker = |frame: &Vec<u8>| position(frame, marker.as_ref()).is_some();
         frames.iter().any(holds_marker)
+    }
+}
+
+/// The host's kernel sends these for a reply that finds its socket closed. They quote the reply,
+/// and so an echo of an earlier probe could pass for a new one.
+fn is_unreachable_notice(frame: &[u8]) -> bool {
+    let at = |offset: usize| frame.get(offset).copied();
+    match frame[ETHERTYPE] {
+        [0x08, 0x00] => (at(14), at(23), at(34)) == (Some(0x45), Some(ICMP), Some(3)),
+        [0x86, 0xdd] => (at(20), at(54)) == (Some(ICMPV6), Some(1)),
+        _ => false,
     }
 }

@@ -10,7 +10,7 @@ use crate::{setup, workspace};
 /// Only the end-to-end suite needs root, so only its executable goes through sudo.
 const SUDO_RUNNER: &str = r#"target.'cfg(all())'.runner = ['sh', '-c', '''
 case $0 in
-    */e2e-*) exec sudo --preserve-env=EGRESS_TEST_NO_BPF_LSM,RUST_TEST_THREADS "$0" "$@" ;;
+    */e2e-*) exec sudo --preserve-env=EGRESS_TEST_UNIX_CLOSED,RUST_TEST_THREADS "$0" "$@" ;;
     *) exec "$0" "$@" ;;
 esac''']"#;
 
@@ -23,9 +23,6 @@ pub struct Args {
 pub fn run(Args { filters }: Args) -> Result<()> {
     setup::run(setup::Args {})?;
     let sh = workspace::shell()?;
-    if lacks_bpf_lsm() {
-        sh.set_var("EGRESS_TEST_NO_BPF_LSM", "1");
-    }
     if sh.var_os("RUST_TEST_THREADS").is_none() {
         // A lab spends much of its time waiting.
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
@@ -37,10 +34,4 @@ pub fn run(Args { filters }: Args) -> Result<()> {
     cmd!(sh, "cargo test {runner...} --workspace --all-features --no-fail-fast -- {filters...}")
         .run()?;
     Ok(())
-}
-
-/// Where the list of security modules cannot be read, the tests expect full enforcement.
-fn lacks_bpf_lsm() -> bool {
-    let modules = std::fs::read_to_string("/sys/kernel/security/lsm");
-    modules.is_ok_and(|modules| !modules.trim().split(',').any(|module| module == "bpf"))
 }

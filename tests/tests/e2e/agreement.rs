@@ -84,7 +84,7 @@ fn check_and_the_kernel_agree() {
     let mut runner = TestRunner::new(Config {
         cases: 24,
         rng_seed: RngSeed::Fixed(0x6567_7265),
-        max_shrink_iters: 60,
+        max_shrink_iters: 20,
         failure_persistence: None,
         ..Config::default()
     });
@@ -101,12 +101,13 @@ fn check_and_the_kernel_agree() {
             prop_assert_eq!(&verdict["allowed"], passed, "{}", line);
             (if passed { &allowed } else { &denied }).update(|count| count + 1);
             if !passed {
-                expected_denials.push((target.port(), verdict["reason"].as_str().unwrap().into()));
+                expected_denials
+                    .push((Some(target.port()), verdict["reason"].as_str().unwrap().into()));
             }
         }
         let log = probe.finish().log;
-        let denials = log.denials().map(|denial| (denial.port.unwrap(), denial.reason.clone()));
-        prop_assert_eq!(denials.collect::<Vec<(u16, String)>>(), expected_denials);
+        let denials = log.denials().map(|denial| (denial.port, denial.reason.clone()));
+        prop_assert_eq!(denials.collect::<Vec<(_, String)>>(), expected_denials, "{}", log.text);
         Ok(())
     });
     result.unwrap();

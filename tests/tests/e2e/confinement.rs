@@ -130,7 +130,7 @@ fn the_enforcer_cannot_be_signalled_or_traced() {
             probe.expect_refusal(format!("trace {pid}"));
         }
         // The first process inside must be the wrapper's own before anything is aimed at it.
-        probe.expect("read-file /proc/1/comm", "egress-run");
+        probe.expect("read-file /proc/1/comm", "egress-init");
         probe.expect_refusal("trace 1");
         probe.expect_refusal("read-file /proc/1/environ");
         probe.finish();

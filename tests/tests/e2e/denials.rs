@@ -61,7 +61,7 @@ fn no_hint_proposes_a_metadata_address() {
 #[test]
 fn a_denied_proxy_is_explained() {
     let lab = Lab::new();
-    let curl = lab.guarded(ALLOW_LISTED, ["curl", "-sS", "https://listed.example/"]);
+    let curl = lab.guarded(ALLOW_LISTED, ["curl", "-s", "https://listed.example/"]);
     let outcome = curl.env("HTTPS_PROXY", "http://10.1.2.3:8080").run();
     outcome.assert_failure().assert_denied("private");
     let notices = outcome.notices().concat();

@@ -9,7 +9,7 @@ use std::time::Duration;
 use egress_tests::dns::{address_record, alias_record, name};
 use egress_tests::plan::*;
 use egress_tests::servers::mock_dns::Reply;
-use egress_tests::{Lab, User, position, wait_until};
+use egress_tests::{Lab, Probe, User, position, wait_until};
 use hickory_proto::op::ResponseCode;
 use hickory_proto::rr::rdata::NULL;
 use hickory_proto::rr::{RData, Record, RecordType};
@@ -60,6 +60,55 @@ fn a_client_may_connect_after_the_ttl() {
     wait_until("the new address is given", || probe.ask("resolve listed.example") == OTHER_V4);
     probe.expect(format!("echo {OTHER_V4}:7000"), "ok");
     probe.expect(format!("echo {LISTED_V4}:7000"), "ok");
+}
+
+/// A sandbox whose grants end a second after their TTL.
+fn probe_with_short_grace(lab: &Lab, rules: &str) -> Probe {
+    lab.guarded(["--grace", "1", "--allow", rules], ["probe"]).probe()
+}
+
+/// Waits without using the grant, because a name in use is refreshed.
+fn wait_for_expiry(probe: &mut Probe, target: &str) {
+    wait_until("the grant runs out", || {
+        outlive_short_ttl();
+        probe.ask(format!("connect {target}")) == "EPERM"
+    });
+}
+
+#[test]
+fn a_grant_runs_out_and_the_next_answer_renews_it() {
+    let lab = Lab::new();
+    let answering = Arc::new(AtomicBool::new(true));
+    let is_answering = Arc::clone(&answering);
+    lab.mock_dns(move |question| match is_answering.load(Relaxed) {
+        true => question.answer(SHORT_TTL, [LISTED_V4]),
+        false => Reply::Error(ResponseCode::ServFail),
+    });
+    let server = at(LISTED_V4, 7000);
+    let mut probe = probe_with_short_grace(&lab, "listed.example:7000");
+    wait_until("a connection is open", || probe.ask("open listed.example:7000") == "ok");
+    answering.store(false, Relaxed);
+    wait_for_expiry(&mut probe, &server);
+
+    // Expiry cuts no open connection.
+    probe.expect("write 2a", "ok");
+    probe.expect("read 1", "2a");
+    answering.store(true, Relaxed);
+    wait_until("the grant is renewed", || probe.ask("echo listed.example:7000") == "ok");
+    probe.finish().assert_denied("expired");
+}
+
+#[test]
+fn every_answer_connects_whether_or_not_it_came_from_the_cache() {
+    let lab = Lab::new();
+    lab.mock_dns(|question| question.answer(SHORT_TTL, [LISTED_V4]));
+    let flags = ["--grace", "5", "--allow", "listed.example:7000"];
+    let mut probe = lab.guarded(flags, ["probe"]).probe();
+    // Longer than the first grant lasts.
+    for _ in 0..32 {
+        probe.expect("echo listed.example:7000", "ok");
+        std::thread::sleep(Duration::from_millis(250));
+    }
 }
 
 #[test]
@@ -129,11 +178,11 @@ fn a_shared_address_outlasts_one_of_its_names() {
         NEIGHBOUR => question.answer(SHORT_TTL, [LISTED_V4]),
         _ => question.answer(600, [LISTED_V4]),
     });
-    let mut probe = probe_allowing(&lab, "listed.example:7000,neighbour.example:8080");
+    let mut probe = probe_with_short_grace(&lab, "listed.example:7000,neighbour.example:8080");
     probe.expect("echo listed.example:7000", "ok");
-    probe.expect("get neighbour.example:8080", "200");
+    wait_until("both are granted", || probe.ask("get neighbour.example:8080") == "200");
     gone.store(true, Relaxed);
-    wait_until("the name is gone", || probe.ask("resolve neighbour.example") == "unresolved");
+    wait_for_expiry(&mut probe, &at(LISTED_V4, 8080));
     probe.expect(format!("echo {LISTED_V4}:7000"), "ok");
 }
 

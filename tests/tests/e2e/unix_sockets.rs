@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 
-use egress_tests::{Lab, Probe, User, kernel_has_bpf_lsm};
+use egress_tests::{Lab, Probe, User, unix_sockets_are_closed};
 
 use crate::support::*;
 
@@ -74,11 +74,11 @@ fn sockets_made_inside_work_where_the_kernel_can_tell() {
         let mut probe = lab.guarded(NO_FLAGS, ["probe"]).user(user).probe();
         probe.expect("unix-pair", "ok");
         for address in [format!("/tmp/{user:?}.sock"), format!("@{user:?}")] {
-            if kernel_has_bpf_lsm() {
+            if unix_sockets_are_closed() {
+                probe.expect_refusal(format!("unix-listen {address} inside"));
+            } else {
                 probe.expect(format!("unix-listen {address} inside"), "ok");
                 probe.expect(format!("unix-connect {address}"), "inside");
-            } else {
-                probe.expect_refusal(format!("unix-listen {address} inside"));
             }
         }
     }
@@ -88,7 +88,7 @@ fn sockets_made_inside_work_where_the_kernel_can_tell() {
 fn another_sandboxs_socket_is_outside() {
     let lab = Lab::with_dns_only();
     let [mut one, mut other] = [(); 2].map(|()| probe_allowing(&lab, "@self"));
-    if kernel_has_bpf_lsm() {
+    if !unix_sockets_are_closed() {
         one.expect("unix-listen /tmp/one.sock inside", "ok");
         one.expect("unix-connect /tmp/one.sock", "inside");
     }
@@ -101,7 +101,7 @@ fn allow_unix_opens_that_socket_alone() {
     let _server = serve_outside(&lab, &[AGENT, "/tmp/ssh/other.sock"]);
     for user in User::BOTH {
         let sandbox = lab.guarded(["--allow-unix", AGENT], ["probe"]).user(user);
-        if !kernel_has_bpf_lsm() {
+        if unix_sockets_are_closed() {
             sandbox.run().assert_code(125).assert_stderr_has("--allow-unix");
             continue;
         }
@@ -116,7 +116,7 @@ fn a_link_put_in_an_allowed_sockets_place_leads_nowhere() {
     let lab = Lab::with_dns_only();
     let _server = serve_outside(&lab, &[AGENT, "/run/docker.sock"]);
     let sandbox = lab.guarded(["--allow-unix", AGENT], ["probe"]);
-    if !kernel_has_bpf_lsm() {
+    if unix_sockets_are_closed() {
         sandbox.run().assert_code(125);
         return;
     }
@@ -138,7 +138,7 @@ fn a_hint_names_a_harmless_socket_and_never_dockers() {
     }
     let outcome = probe.finish();
     outcome.assert_that(!outcome.stderr.contains("--allow-unix /run"), "no hint for a daemon");
-    if kernel_has_bpf_lsm() {
+    if !unix_sockets_are_closed() {
         outcome.assert_stderr_has(&format!("--allow-unix {AGENT}")).assert_denied("unix-socket");
     }
 }

@@ -1,17 +1,17 @@
 //! Programs that talk among themselves inside the sandbox.
 
 use egress_tests::plan::*;
-use egress_tests::{Lab, Outcome, User, kernel_has_bpf_lsm};
+use egress_tests::{Lab, Outcome, User, unix_sockets_are_closed};
 
 use crate::support::*;
 
-/// With no BPF LSM, named unix sockets are closed altogether, and such work must fail.
+/// Where named unix sockets are closed altogether, such work must fail.
 #[track_caller]
 fn assert_works_if_unix_sockets_do(outcome: &Outcome, output: &str) {
-    if kernel_has_bpf_lsm() {
-        outcome.assert_stdout_has(output);
-    } else {
+    if unix_sockets_are_closed() {
         outcome.assert_failure();
+    } else {
+        outcome.assert_stdout_has(output);
     }
 }
 

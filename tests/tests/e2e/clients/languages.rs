@@ -1,7 +1,7 @@
 //! Each language's own resolver and TLS stack, against two sites on one address.
 
 use egress_tests::plan::*;
-use egress_tests::{Lab, User, kernel_has_bpf_lsm};
+use egress_tests::{Lab, User, unix_sockets_are_closed};
 
 use crate::support::*;
 
@@ -92,7 +92,7 @@ fn chromium() {
                    --disable-background-networking --disable-component-update \
                    --ignore-certificate-errors --user-data-dir=$(mktemp -d) --dump-dom";
     let lab = Lab::new();
-    if kernel_has_bpf_lsm() {
+    if !unix_sockets_are_closed() {
         return assert_only_the_listed_site_is_reached(&lab, browser);
     }
     // It needs a named unix socket of its own, and here there are none.
