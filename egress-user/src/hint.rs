@@ -49,8 +49,9 @@ pub fn flag_for(record: &Record) -> Option<String> {
     let endpoint =
         |address: IpAddr| Some(format!("{}{suffix}", SocketAddr::new(address, record.port?)));
     match record.reason {
-        Reason::NameMismatch if record.nameless => {
-            Some(format!("--allow {}:{}/raw", name?, record.port?))
+        Reason::NotListed | Reason::NameMismatch if record.nameless && name.is_some() => {
+            let private = if Class::of(address?.into()) == Class::Public { "" } else { "-private" };
+            Some(format!("--allow{private} {}:{}/raw", name?, record.port?))
         }
         Reason::NotListed | Reason::PortNotAllowed | Reason::NameMismatch => match name {
             Some(name) => Some(format!("--allow {}", on_port(name))),

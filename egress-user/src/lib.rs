@@ -13,6 +13,8 @@ pub mod client;
 #[cfg(feature = "enforce")]
 mod daemon;
 #[cfg(feature = "enforce")]
+mod doctor;
+#[cfg(feature = "enforce")]
 mod hint;
 #[cfg(feature = "enforce")]
 mod host;

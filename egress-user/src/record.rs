@@ -64,6 +64,9 @@ pub struct Record {
     /// resolved to its address.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub nameless: bool,
+    /// A peer outside was connecting in.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inbound: bool,
 }
 
 impl Record {

@@ -181,6 +181,7 @@ fn flag_to_allow(violation: &Violation) -> Option<String> {
         pid: None,
         command: None,
         nameless: false,
+        inbound: false,
     })
 }
 

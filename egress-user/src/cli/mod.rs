@@ -3,6 +3,7 @@
 mod check;
 mod gate;
 mod import;
+mod learn;
 mod live;
 pub mod policy_args;
 mod presets;
@@ -12,6 +13,7 @@ pub mod sandbox_args;
 mod why;
 
 pub use run::{run_command, run_main};
+pub(crate) use {live::require_outside, why::ask_the_resolver};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use std::io;
@@ -38,6 +40,13 @@ enum Command {
     Import(import::ImportArgs),
     /// List the presets with their rules
     Presets(presets::PresetsArgs),
+    /// Try each layer of enforcement on this machine, and say how to fix what is missing
+    Doctor {
+        #[arg(long, hide = true)]
+        probe: bool,
+    },
+    /// Run a command with public hosts open, and write the tightest policy that it needed
+    Learn(learn::LearnArgs),
     /// Inside a sandbox: print its latest denials
     Why,
     #[command(flatten)]
@@ -59,6 +68,9 @@ impl Command {
             Self::Report(args) => args.run(),
             Self::Import(args) => args.run(),
             Self::Presets(args) => args.run(),
+            Self::Doctor { probe: false } => crate::doctor::run(),
+            Self::Doctor { probe: true } => crate::doctor::probe(),
+            Self::Learn(args) => args.run(),
             Self::Why => why::run().map(|()| ExitCode::SUCCESS),
             Self::Live(command) => command.run().map(|()| ExitCode::SUCCESS),
             Self::Gate(command) => command.run().map(|()| ExitCode::SUCCESS),
@@ -72,12 +84,15 @@ pub fn egress_command() -> clap::Command {
 }
 
 pub fn egress_main() -> ExitCode {
-    Egress::parse().command.run().unwrap_or_else(|error| {
-        // A reader such as `head` that has seen enough needs no message.
-        let kind = error.downcast_ref().map(io::Error::kind);
-        if kind != Some(io::ErrorKind::BrokenPipe) {
-            eprintln!("egress: {error:#}");
-        }
-        ExitCode::from(FAILED)
-    })
+    let arguments = crate::launcher::arguments();
+    arguments.and_then(|arguments| Egress::parse_from(arguments).command.run()).unwrap_or_else(
+        |error| {
+            // A reader such as `head` that has seen enough needs no message.
+            let kind = error.downcast_ref().map(io::Error::kind);
+            if kind != Some(io::ErrorKind::BrokenPipe) {
+                eprintln!("egress: {error:#}");
+            }
+            ExitCode::from(FAILED)
+        },
+    )
 }

@@ -11,6 +11,9 @@ use clap::value_parser;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+const ASK_TIMEOUT: u32 = 60;
+const GRACE: u32 = 3600;
+
 #[derive(Clone, Debug, clap::Args)]
 pub struct SandboxArgs {
     /// Append every decision to this file, one JSON object a line
@@ -20,10 +23,10 @@ pub struct SandboxArgs {
     #[arg(long, conflicts_with = "audit")]
     pub ask: bool,
     /// How long to wait for that person before denying
-    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u32).range(1..=3600))]
+    #[arg(long, value_name = "SECONDS", default_value_t = ASK_TIMEOUT, value_parser = value_parser!(u32).range(1..=3600))]
     pub ask_timeout: u32,
     /// How long an address stays allowed after its DNS answer has expired
-    #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "SECONDS", default_value_t = GRACE, value_parser = value_parser!(u32).range(1..))]
     pub grace: u32,
     #[command(flatten)]
     pub policy: PolicyArgs,
@@ -37,6 +40,18 @@ pub struct Prepared {
     pub log: Option<File>,
     pub policy_files: Vec<PathBuf>,
     pub warnings: Vec<String>,
+}
+
+impl Default for SandboxArgs {
+    fn default() -> Self {
+        Self {
+            log: None,
+            ask: false,
+            ask_timeout: ASK_TIMEOUT,
+            grace: GRACE,
+            policy: PolicyArgs::default(),
+        }
+    }
 }
 
 impl SandboxArgs {

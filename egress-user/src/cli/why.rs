@@ -14,7 +14,9 @@ use std::time::Duration;
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub fn run() -> Result<()> {
-    let reply = ask().ok().filter(|reply| reply.metadata.response_code == ResponseCode::NoError);
+    let reply = ask_the_resolver(WHY_NAME, RecordType::TXT)
+        .ok()
+        .filter(|reply| reply.metadata.response_code == ResponseCode::NoError);
     let reply = reply.context("this is not inside a sandbox; from outside, use `egress log`")?;
     let mut out = io::stdout().lock();
     if reply.answers.is_empty() {
@@ -28,9 +30,9 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-fn ask() -> Result<Message> {
+pub fn ask_the_resolver(name: &str, kind: RecordType) -> Result<Message> {
     let mut query = Message::new(rand::random(), MessageType::Query, OpCode::Query);
-    query.add_query(Query::query(Name::from_ascii(WHY_NAME)?, RecordType::TXT));
+    query.add_query(Query::query(Name::from_ascii(name)?, kind));
     query.edns.insert(Edns::new()).set_max_payload(u16::MAX);
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
     socket.connect((Ipv4Addr::LOCALHOST, Port::DNS_NUMBER))?;

@@ -67,7 +67,10 @@ impl Inherited {
     /// Lets go of the launcher's copies, so that the other end of a pipe sees the command close it.
     pub fn release(&mut self) -> Result<()> {
         let null = File::options().read(true).write(true).open("/dev/null")?;
-        Ok([0, 1].into_iter().chain(self.kept.drain(..)).try_for_each(|number| process::place(null.as_fd(), number))?)
+        Ok([0, 1]
+            .into_iter()
+            .chain(self.kept.drain(..))
+            .try_for_each(|number| process::place(null.as_fd(), number))?)
     }
 
     pub fn stand_ins(&self) -> Result<StandIns> {

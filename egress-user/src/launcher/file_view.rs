@@ -54,8 +54,8 @@ pub fn build(plan: &FilePlan) -> Result<()> {
     let (no_folder, no_file, resolv_conf) =
         (stage.join("no-folder"), stage.join("no-file"), stage.join("resolv.conf"));
     mount_empty(stage, "mode=755")?;
-    DirBuilder::new().mode(0).create(&no_folder)?;
-    File::options().create_new(true).write(true).mode(0).open(&no_file)?;
+    DirBuilder::new().mode(0o000).create(&no_folder)?;
+    File::options().create_new(true).write(true).mode(0o000).open(&no_file)?;
     if let Some((text, real)) =
         plan.resolv_conf.as_ref().zip(fs::canonicalize("/etc/resolv.conf").ok())
     {

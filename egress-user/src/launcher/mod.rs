@@ -19,7 +19,7 @@ mod watch;
 
 pub use caller::Caller;
 pub use reporter::Reporter;
-pub use sudo::arguments;
+pub use sudo::{arguments, start_again as start_again_as_root};
 
 use crate::cli::run::CommandArgs;
 use crate::cli::sandbox_args::{Prepared, SandboxArgs};
@@ -93,6 +93,11 @@ impl Launch {
         };
         let files = FilePlan::new(&caller, &mut prepared, program)?;
         Ok(Self { caller, words: command.words.clone(), inherited, prepared, files, daemon })
+    }
+
+    /// Makes the resolver answer from this text in place of `/etc/hosts`.
+    pub fn pretend_hosts_file(&mut self, text: String) {
+        self.prepared.spec.hosts = text;
     }
 
     /// Gives the command's status. Nothing of the sandbox is left when this returns.

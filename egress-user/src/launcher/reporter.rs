@@ -34,6 +34,10 @@ impl Reporter {
         Self { observer: Some(Box::new(observer)), ..Self::default() }
     }
 
+    pub fn quiet(self) -> Self {
+        Self { quiet: true, ..self }
+    }
+
     pub fn saw_unasked_denial(&self) -> bool {
         self.unasked_denial
     }

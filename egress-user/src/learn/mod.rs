@@ -105,12 +105,7 @@ impl Lesson {
                 let entry = Entry::new(Key::Allow, &rule).because("servers of its own");
                 (!held.allow.contains(&rule)).then_some(entry)
             }
-            Need::Connection { by: Some(rule), .. } | Need::Inbound(rule)
-                if held.listen.contains(rule) =>
-            {
-                None
-            }
-            Need::Connection { effect, host, port, suffix, .. } => {
+            Need::Connection { effect, host, port, suffix } => {
                 let ports = Some(Ports::one(*port, *suffix));
                 let rule = Rule { effect: *effect, host: host.clone(), ports };
                 let key = if *effect == Effect::Allow { Key::Allow } else { Key::AllowPrivate };
@@ -121,7 +116,6 @@ impl Lesson {
                     _ => entry,
                 })
             }
-            Need::Inbound(rule) => Some(Entry::new(Key::Listen, rule)),
             Need::Lookup(name)
                 if policy.judge_lookup(name).decision.reason() != Reason::NotListed =>
             {

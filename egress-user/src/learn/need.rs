@@ -17,12 +17,7 @@ pub enum Need {
         host: Host,
         port: u16,
         suffix: Option<Suffix>,
-        /// The rule that let it through. A record does not say which way a connection went, and
-        /// `localhost:3000` can be a rule of either kind.
-        by: Option<String>,
     },
-    /// A connection from outside, with its `listen` rule.
-    Inbound(String),
     Lookup(Name),
     Socket(String),
     /// Something that was denied, with the rule that a person could choose to add.
@@ -38,6 +33,8 @@ impl Need {
     pub fn of(record: &Record, looked_up: impl Fn(&Name) -> bool) -> Option<Self> {
         let suffix = match (record.verdict, record.protocol) {
             (Verdict::Deny, _) => return suggestion(record),
+            // Only a `listen` rule that the policy already has lets anybody in.
+            _ if record.inbound => return None,
             (_, Traffic::Dns) => return name(record).map(Self::Lookup),
             (_, Traffic::Unix) => {
                 return record.rule.as_ref().and(record.name.clone()).map(Self::Socket);
@@ -47,12 +44,7 @@ impl Need {
             (_, Traffic::Icmp | Traffic::Sctp | Traffic::Other) => return None,
         };
         let (address, port) = (record.address?.into(), record.port.filter(|port| *port != 0)?);
-        let by = record.rule.clone();
-        let read_as = |effect| Rule::parse(effect, by.as_deref()?).ok();
-        let rule = read_as(Effect::Allow);
-        if rule.is_none() && read_as(Effect::Listen).is_some() {
-            return by.map(Self::Inbound);
-        }
+        let rule = record.rule.as_ref().and_then(|rule| Rule::parse(Effect::Allow, rule).ok());
         let name = match rule.as_ref().map(|rule| &rule.host) {
             Some(Host::Inside) => return Some(Self::Inside),
             Some(Host::Network(_) | Host::Localhost) if Class::of(address) != Class::Public => None,
@@ -73,7 +65,7 @@ impl Need {
                 (effect, Host::Names(Reach::Exact, name), suffix.or(raw.then_some(Suffix::Raw)))
             }
         };
-        Some(Self::Connection { effect, host, port, suffix, by })
+        Some(Self::Connection { effect, host, port, suffix })
     }
 }
 

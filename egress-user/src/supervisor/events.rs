@@ -179,6 +179,7 @@ pub fn blank(
         pid,
         command,
         nameless: false,
+        inbound: false,
     }
 }
 
@@ -197,6 +198,7 @@ pub fn record(worker: &Worker, connect: Connect) -> Record {
     if address != Address::default() {
         (record.address, record.port, record.nameless) =
             (Some(address.into()), Some(port.number()), connect.nameless);
+        record.inbound = connect.inbound;
         let name = explain(worker, &connect, &mut record);
         record.name = name.as_ref().map(Name::to_string);
         used = name.filter(|_| decision.passes());

@@ -112,11 +112,14 @@ impl Journal {
             return;
         }
         // One name refused at each of its addresses is one thing to tell a person.
-        let Record { verdict, reason, name, address, port, protocol, nameless, rule, .. } = &record;
+        let Record {
+            verdict, reason, name, address, port, protocol, nameless, inbound, rule, ..
+        } = &record;
         let address = address.filter(|_| name.is_none());
         let port = port.filter(|_| rule.as_deref() != Some("@self"));
-        let identity =
-            self.identities.hash_one((verdict, reason, name, address, port, protocol, nameless));
+        let identity = self
+            .identities
+            .hash_one((verdict, reason, name, address, port, protocol, nameless, inbound));
         if let Some(feed) = &mut self.feed {
             feed.offer(identity, &record);
         }

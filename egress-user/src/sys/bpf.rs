@@ -34,7 +34,10 @@ pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
 
 /// Fills the map that stands for a section of constants. `data` is as long as its one value.
 pub fn set_constants(map: &aya::maps::MapData, data: &[u8]) -> anyhow::Result<()> {
-    anyhow::ensure!(map.info()?.value_size() as usize == data.len(), "a section and its map differ in size");
+    anyhow::ensure!(
+        map.info()?.value_size() as usize == data.len(),
+        "a section and its map differ in size"
+    );
     let (key, number) = (0_u32, map.fd().as_fd().as_raw_fd() as u32);
     checked(bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, |attributes| {
         attributes.__bindgen_anon_2.map_fd = number;

@@ -4,6 +4,7 @@
 
 pub mod bpf;
 pub mod mount;
+pub mod network;
 pub mod process;
 pub mod seccomp;
 

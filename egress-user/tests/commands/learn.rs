@@ -13,7 +13,8 @@ fn lesson(lines: &str) -> Lesson {
             "time": "2027-01-02T10:00:00Z", "sandbox": "s", "command": "/usr/bin/tool",
             "verdict": word(0), "reason": word(1), "protocol": word(2), "name": word(3),
             "address": word(4), "port": word(5).map(|port| port.parse::<u16>().unwrap()),
-            "rule": word(6), "nameless": word(7).is_some(),
+            "rule": word(6), "nameless": word(7) == Some(&"nameless"),
+            "inbound": word(7) == Some(&"inbound"),
         });
         lesson.observe(&serde_json::from_value(record).unwrap());
     }
@@ -106,10 +107,9 @@ fn a_merge_keeps_comments_and_adds_only_what_is_missing() {
 
 #[test]
 fn a_connection_that_came_in_opens_nothing_outward() {
-    let inbound =
-        "allow allowed tcp - 8.8.8.8 3000 3000\nallow allowed tcp - 127.0.0.1 1455 localhost:*";
+    let inbound = "allow allowed tcp - 8.8.8.8 3000 3000 inbound\nallow allowed tcp - 127.0.0.1 1455 localhost:* inbound";
     let policy = read(&lesson(inbound).render(Some("listen = ['localhost:*']"), "x").unwrap());
-    assert_eq!((policy.allow, policy.listen), (vec![], vec!["localhost:*".into(), "3000".into()]));
+    assert_eq!((policy.allow, policy.listen), (vec![], vec!["localhost:*".into()]));
 }
 
 #[test]
