@@ -73,13 +73,17 @@ fn the_programs_and_maps_are_out_of_reach() {
 }
 
 #[test]
-fn the_command_has_no_capabilities_and_can_gain_none() {
+fn only_root_keeps_capabilities_and_only_two() {
+    const NET_BIND_SERVICE_AND_SETFCAP: u64 = 1 << 10 | 1 << 31;
     let lab = Lab::with_dns_only();
     for user in User::BOTH {
         let status = lab.guarded(NO_FLAGS, ["cat", "/proc/self/status"]).user(user).run();
         status.assert_stdout_has("NoNewPrivs:\t1");
-        for set in ["CapInh", "CapPrm", "CapEff", "CapAmb"] {
-            status.assert_stdout_has(&format!("{set}:\t0000000000000000"));
+        let kept = if matches!(user, User::Root) { NET_BIND_SERVICE_AND_SETFCAP } else { 0 };
+        for (set, mask) in
+            [("CapInh", 0), ("CapAmb", 0), ("CapPrm", kept), ("CapEff", kept), ("CapBnd", kept)]
+        {
+            status.assert_stdout_has(&format!("{set}:\t{mask:016x}"));
         }
     }
 }
