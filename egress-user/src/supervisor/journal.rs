@@ -104,11 +104,14 @@ impl Journal {
     }
 
     pub fn decision(&mut self, record: Record) {
+        if is_routine(&record) {
+            return;
+        }
         *self.counts.entry((record.verdict, record.reason)).or_default() += 1;
         self.write(&record);
         let is_refusal = record.verdict != Verdict::Allow;
         let feeds_all = self.feed.as_ref().is_some_and(|feed| feed.wanted == Feed::Everything);
-        if !(is_refusal || feeds_all) || is_routine(&record) {
+        if !is_refusal && !feeds_all {
             return;
         }
         // One name refused at each of its addresses is one thing to tell a person.

@@ -21,6 +21,8 @@ pub fn start(lab: &Lab) {
         host-record={LISTED},{LISTED_V4},{LISTED_V6}
         host-record={NEIGHBOUR},{LISTED_V4},{LISTED_V6}
         host-record={UNLISTED},{UNLISTED_V4},{UNLISTED_V6}
+        host-record=example.com,{LISTED_V4}
+        host-record=example.org,{UNLISTED_V4}
         host-record={ONLY_V4},{OTHER_V4}
         host-record={REBINDING},127.0.0.1,::1
         host-record={INTRANET},{PRIVATE_V4}

@@ -19,6 +19,7 @@ mod confinement;
 mod denials;
 mod dns_answers;
 mod dns_leaks;
+mod docs;
 mod doctor;
 mod enforcer_failure;
 mod files;
