@@ -181,7 +181,7 @@ pub struct Socket {
     /// checks a loop once.
     pub cursor: u32,
     pub labels: u32,
-    /// Non-zero from a UDP `connect` until the first datagram.
+    /// Non-zero while `event` waits for the first datagram, or for the name in a hello.
     pub unreported: u32,
     pub last_sent_to: Endpoint,
     pub name_key_bits: u32,

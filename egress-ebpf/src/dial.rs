@@ -85,6 +85,7 @@ pub fn judge<const V4: bool>(call: AddressCall<V4>, kind: Call) -> Pass {
     if is_tcp {
         socket.event = event;
         socket.service_port = 0;
+        socket.unreported = 1;
         socket.hello = HelloReader::default();
     }
     socket.stage = next;

@@ -51,7 +51,9 @@ pub fn read(skb: Skb, segment: Segment, socket: &mut Socket, settings: &Settings
     if matches!(finding, Finding::NotTls | Finding::Unreadable) {
         socket.stage = Stage::OPEN;
     }
-    report::send_named(socket);
+    if core::mem::take(&mut socket.unreported) != 0 {
+        report::send_named(socket);
+    }
     Some(())
 }
 
@@ -80,7 +82,9 @@ fn name_rules(rules: Rules, socket: &mut Socket) -> Access {
     socket.labels = 1;
     sys::repeat(u32::from(len) + 1, &mut *socket, |index, socket| {
         let byte = socket.cursor.checked_sub(1).map_or(0, |at| socket.name[usize::from(at as u8)]);
-        *socket.name_key.reversed.get_mut(opaque(index) as usize)? = byte;
+        let slot = socket.name_key.reversed.get_mut(opaque(index) as usize)?;
+        // A second hello is news only if it has another name.
+        socket.unreported |= u32::from(core::mem::replace(slot, byte) ^ byte);
         socket.cursor = socket.cursor.wrapping_sub(1);
         socket.labels += u32::from(byte == b'.');
         Some(())
