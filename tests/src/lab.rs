@@ -177,7 +177,11 @@ impl Lab {
         let runs_it = |pid: &Pid| {
             fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|path| path.ends_with(executable))
         };
-        cgroup::processes(self.cgroup()).into_iter().filter(runs_it).collect()
+        self.all_processes().into_iter().filter(runs_it).collect()
+    }
+
+    pub fn all_processes(&self) -> Vec<Pid> {
+        cgroup::processes(self.cgroup())
     }
 
     /// Where the servers write what they receive. Hand it to further ones from [`crate::servers`].

@@ -52,6 +52,7 @@ mod files;
 mod job;
 mod lab;
 mod log;
+pub mod memory;
 mod namespaces;
 mod network;
 mod outcome;
@@ -62,6 +63,7 @@ pub mod servers;
 mod sys;
 mod tap;
 mod terminal;
+pub mod traffic;
 mod wait;
 
 pub use capture::position;

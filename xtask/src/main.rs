@@ -1,5 +1,6 @@
 //! The project's chores, run as `cargo xtask TASK`. Each task is one module.
 
+mod bench;
 mod cache;
 mod demo;
 mod ebpf;
@@ -26,6 +27,8 @@ enum Task {
     Test(test::Args),
     /// Run the end-to-end tests on other kernels, in virtual machines
     Vm(vm::Args),
+    /// Measure the firewall beside its peers, in sealed labs
+    Bench(bench::Args),
     /// Feed the parsers generated input
     Fuzz(fuzz::Args),
     /// Make the static binaries, the Debian package and the crates of a release
@@ -42,6 +45,7 @@ fn main() -> anyhow::Result<()> {
         Task::Demo(args) => demo::run(args),
         Task::Test(args) => test::run(args),
         Task::Vm(args) => vm::run(args),
+        Task::Bench(args) => bench::run(args),
         Task::Fuzz(args) => fuzz::run(args),
         Task::Package(args) => package::run(args),
     }

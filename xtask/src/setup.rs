@@ -13,6 +13,16 @@ pub type Need = (&'static str, &'static str);
 pub const LAB: &[Need] =
     &[("curl", "/usr/bin/curl"), ("dnsmasq-base", "/usr/sbin/dnsmasq"), ("iproute2", "/sbin/ip")];
 
+pub const BENCH: &[Need] = &[
+    ("bubblewrap", "/usr/bin/bwrap"),
+    ("nftables", "/usr/sbin/nft"),
+    ("nginx-light", "/usr/sbin/nginx"),
+    ("npm", "/usr/bin/npm"),
+    ("ripgrep", "/usr/bin/rg"),
+    ("socat", "/usr/bin/socat"),
+    ("squid", "/usr/sbin/squid"),
+];
+
 const TESTS: &[Need] = &[
     ("bind9-dnsutils", "/usr/bin/dig"),
     ("bubblewrap", "/usr/bin/bwrap"),

@@ -6,6 +6,7 @@ pub mod echo;
 mod journal;
 pub mod mock_dns;
 pub mod nginx;
+pub mod numbered_dns;
 mod service;
 pub mod web;
 
