@@ -7,6 +7,23 @@ use hickory_proto::rr::{Name, RecordType};
 
 use crate::support::*;
 
+fn proposed_flag(notice: &str) -> String {
+    let words = notice.split(' ').skip_while(|word| !word.starts_with("--allow"));
+    words.take(2).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn the_flag_for_a_name_that_points_inward_keeps_the_rules_port() {
+    let lab = Lab::new();
+    let run = |hint: &str| {
+        let line =
+            format!("egress-run --allow {INTRANET}:8080 {hint} -- probe get {INTRANET}:8080");
+        lab.bare(["bash", "-c", &line]).run()
+    };
+    let hint = proposed_flag(run("").assert_failure().notices()[0]);
+    run(&hint).assert_success().assert_no_denial();
+}
+
 #[test]
 fn each_distinct_denial_is_one_line_whose_flag_works() {
     let lab = Lab::new();
@@ -23,8 +40,7 @@ fn each_distinct_denial_is_one_line_whose_flag_works() {
         let notices = outcome.notices();
         let told_once = notices.len() == 1 && notices[0].contains(reason);
         outcome.assert_that(told_once, &format!("one line with {reason}"));
-        let words = notices[0].split(' ').skip_while(|word| !word.starts_with("--allow"));
-        let hint = words.take(2).collect::<Vec<_>>().join(" ");
+        let hint = proposed_flag(notices[0]);
         // Through a shell, as the person would paste it.
         let again = format!("egress-run --allow {LISTED} {hint} -- probe {request}");
         lab.bare(["bash", "-c", &again]).run().assert_success().assert_no_denial();
