@@ -4,6 +4,8 @@
 //! which also vets the addresses of its host, and `client` adds an HTTP client that does so for
 //! every redirect. Turn the default features off: they build the firewall itself.
 
+#[cfg(feature = "enforce")]
+mod attach;
 mod check;
 #[cfg(feature = "enforce")]
 #[doc(hidden)]
@@ -29,6 +31,8 @@ mod launcher;
 pub mod learn;
 #[cfg(feature = "enforce")]
 mod lines;
+#[cfg(feature = "enforce")]
+mod oci;
 pub mod policy;
 #[cfg(feature = "enforce")]
 #[doc(hidden)]

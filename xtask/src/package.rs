@@ -66,6 +66,7 @@ fn build_static_binaries(sh: &Shell, target: &str) -> Result<[PathBuf; 2]> {
 /// Lays the product out as it is installed under `/usr`.
 fn install_files(sh: &Shell, binaries: &[PathBuf], prefix: &Path) -> Result<()> {
     cmd!(sh, "install -D -t {prefix}/bin {binaries...}").run()?;
+    cmd!(sh, "ln --symbolic egress {prefix}/bin/egress-oci-runtime").run()?;
     cmd!(sh, "install -D -m 644 -t {prefix}/lib/systemd/system packaging/egress.service").run()?;
     cmd!(sh, "install -D -m 644 -t {prefix}/share/doc/egress LICENSE-APACHE LICENSE-MIT").run()?;
     cmd!(sh, "cargo run --quiet --locked --package xtask --features manuals --bin manuals")

@@ -3,8 +3,8 @@
 use super::policy_args::PolicyArgs;
 use crate::record::Verdict;
 use crate::registry::{self, Claim};
+use crate::supervisor::client;
 use crate::supervisor::protocol::{Reply, Request, Status};
-use crate::supervisor::{self, client};
 use crate::text::Printable;
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::geteuid;
@@ -54,8 +54,6 @@ pub enum LiveCommand {
         #[command(flatten)]
         policy: Box<PolicyArgs>,
     },
-    /// Stop enforcing on what was attached to
-    Detach(SandboxName),
 }
 
 impl LiveCommand {
@@ -73,7 +71,6 @@ impl LiveCommand {
                 change(&sandbox.id()?, &Request::Revoke(rules.join(",")))
             }
             Self::Reload { sandbox, policy } => reload(&sandbox.id()?, *policy),
-            Self::Detach(sandbox) => detach(&sandbox),
         }
     }
 }
@@ -91,26 +88,29 @@ pub fn warn(warnings: &[String]) {
 
 impl SandboxName {
     fn id(&self) -> Result<String> {
-        let wanted = self.sandbox.as_str();
-        let ids = registry::ids();
-        if ids.iter().any(|id| id == wanted) {
-            return Ok(wanted.to_owned());
-        }
-        let label = |id: &String| match registry::claim(id) {
-            Some(Claim::Attached { spec, .. }) => Some(spec.label),
-            _ => client::status(id).ok().map(|status| status.label),
-        };
-        let mut found = client::reachable();
-        found.retain(|id| {
-            (!wanted.is_empty() && id.starts_with(wanted))
-                || label(id).is_some_and(|label| label == wanted)
-        });
-        match &found[..] {
-            [id] => Ok(id.clone()),
-            [] => bail!("no sandbox of yours is called `{}`: see `egress ps`", Printable(wanted)),
-            several => {
-                bail!("`{}` could be {}: give the id", Printable(wanted), several.join(" or "))
-            }
+        find_sandbox(&self.sandbox)
+    }
+}
+
+pub fn find_sandbox(wanted: &str) -> Result<String> {
+    let ids = registry::ids();
+    if ids.iter().any(|id| id == wanted) {
+        return Ok(wanted.to_owned());
+    }
+    let label = |id: &String| match registry::claim(id) {
+        Some(Claim::Attached { spec, .. }) => Some(spec.label),
+        _ => client::status(id).ok().map(|status| status.label),
+    };
+    let mut found = client::reachable();
+    found.retain(|id| {
+        (!wanted.is_empty() && id.starts_with(wanted))
+            || label(id).is_some_and(|label| label == wanted)
+    });
+    match &found[..] {
+        [id] => Ok(id.clone()),
+        [] => bail!("no sandbox of yours is called `{}`: see `egress ps`", Printable(wanted)),
+        several => {
+            bail!("`{}` could be {}: give the id", Printable(wanted), several.join(" or "))
         }
     }
 }
@@ -208,16 +208,4 @@ fn reload(id: &str, mut flags: PolicyArgs) -> Result<()> {
     let loaded = flags.load(home.as_deref()).context("the old policy stays")?;
     warn(&loaded.warnings);
     change(id, &Request::Reload(Box::new(loaded.policy.text().clone())))
-}
-
-fn detach(sandbox: &SandboxName) -> Result<()> {
-    ensure!(geteuid().is_root(), "only root can detach: use sudo");
-    let id = sandbox.id()?;
-    if let Some((entry, claim)) = registry::sweep()?.into_iter().find(|(entry, _)| entry.id == id) {
-        return supervisor::detach_abandoned(entry, &claim);
-    }
-    let (_, mut worker) = client::request(&id, &Request::Detach)?;
-    worker.receive_line()?;
-    ensure!(!registry::ids().contains(&id), "sandbox {id} is still attached");
-    Ok(())
 }

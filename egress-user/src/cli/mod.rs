@@ -1,10 +1,12 @@
 //! The command lines.
 
+mod attach;
 mod check;
 mod gate;
 mod import;
 mod learn;
 mod live;
+mod oci;
 pub mod policy_args;
 mod presets;
 mod report;
@@ -49,6 +51,12 @@ enum Command {
     Learn(learn::LearnArgs),
     /// Inside a sandbox: print its latest denials
     Why,
+    /// Enforce a policy on a running container, unit or cgroup, and print the sandbox's id
+    Attach(Box<attach::AttachArgs>),
+    /// Stop enforcing on what was attached to
+    Detach(attach::DetachArgs),
+    /// Wrap runc or crun, so that a container is enforced from its first instruction
+    OciRuntime(oci::OciArgs),
     #[command(flatten)]
     Live(live::LiveCommand),
     #[command(flatten)]
@@ -72,6 +80,9 @@ impl Command {
             Self::Doctor { probe: true } => crate::doctor::probe(),
             Self::Learn(args) => args.run(),
             Self::Why => why::run().map(|()| ExitCode::SUCCESS),
+            Self::Attach(args) => args.run().map(|()| ExitCode::SUCCESS),
+            Self::Detach(args) => args.run().map(|()| ExitCode::SUCCESS),
+            Self::OciRuntime(args) => match args.run()? {},
             Self::Live(command) => command.run().map(|()| ExitCode::SUCCESS),
             Self::Gate(command) => command.run().map(|()| ExitCode::SUCCESS),
             Self::Daemon { metrics } => match crate::daemon::run(metrics)? {},
@@ -84,7 +95,7 @@ pub fn egress_command() -> clap::Command {
 }
 
 pub fn egress_main() -> ExitCode {
-    let arguments = crate::launcher::arguments();
+    let arguments = crate::launcher::arguments().map(oci::name_subcommand);
     arguments.and_then(|arguments| Egress::parse_from(arguments).command.run()).unwrap_or_else(
         |error| {
             // A reader such as `head` that has seen enough needs no message.

@@ -55,6 +55,11 @@ impl Default for SandboxArgs {
 }
 
 impl SandboxArgs {
+    pub fn of_policy_file(file: &Path, log: Option<PathBuf>) -> Self {
+        let policy = PolicyArgs { policy: vec![file.to_owned()], ..PolicyArgs::default() };
+        Self { log, ask: false, ask_timeout: ASK_TIMEOUT, grace: GRACE, policy }
+    }
+
     pub fn prepare(
         &self,
         target: Target,

@@ -57,6 +57,11 @@ impl Cgroup {
         Ok(self.folder.metadata()?.ino())
     }
 
+    /// The ids of this cgroup and of those below it.
+    pub fn subtree_ids(&self) -> Result<Vec<u64>> {
+        Ok(subtree(&self.path)?.iter().flat_map(fs::metadata).map(|folder| folder.ino()).collect())
+    }
+
     pub fn exists(&self) -> bool {
         self.file("cgroup.procs", OFlags::PATH).is_ok()
     }
@@ -92,9 +97,11 @@ impl Cgroup {
         if frozen { self.wait_for("frozen 1") } else { Ok(()) }
     }
 
-    /// Whether somebody has asked for it to be frozen.
-    pub fn is_frozen(&self) -> Result<bool> {
-        Ok(io::read_to_string(self.file("cgroup.freeze", OFlags::RDONLY)?)?.trim() == "1")
+    /// Does `work` while no process of the cgroup runs. One that was paused stays so.
+    pub fn while_frozen<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let was_frozen = io::read_to_string(self.file("cgroup.freeze", OFlags::RDONLY)?)?;
+        let done = self.freeze(true).and_then(|()| work());
+        self.write("cgroup.freeze", &was_frozen).and(done)
     }
 
     /// Ends every process in the cgroup, and removes it.

@@ -30,19 +30,25 @@ pub fn of(process: impl std::fmt::Display) -> Result<Vec<Mount>> {
 
 /// The other paths at which bind mounts show the file at `path`, which has no link in it.
 pub fn aliases(mounts: &[Mount], path: &Path) -> Vec<PathBuf> {
+    let mut paths = seen_through(mounts, path, mounts);
+    paths.retain(|alias| !alias.starts_with(path));
+    paths
+}
+
+/// The paths at which the mounts `others` show the file that `mounts` have at `path`.
+pub fn seen_through(mounts: &[Mount], path: &Path, others: &[Mount]) -> Vec<PathBuf> {
     let holding =
         mounts.iter().filter_map(|mount| Some((mount, path.strip_prefix(&mount.point).ok()?)));
     let Some((home, rest)) = holding.max_by_key(|(mount, _)| mount.point.as_os_str().len()) else {
         return Vec::new();
     };
     let within = home.root.join(rest);
-    let same_file_system = mounts.iter().filter(|mount| mount.device == home.device);
+    let same_file_system = others.iter().filter(|mount| mount.device == home.device);
     same_file_system
         .filter_map(|mount| match within.strip_prefix(&mount.root) {
             Ok(rest) => Some(mount.point.join(rest).components().collect()),
             Err(_) => mount.root.starts_with(&within).then(|| mount.point.clone()),
         })
-        .filter(|alias: &PathBuf| !alias.starts_with(path))
         .collect()
 }
 

@@ -64,6 +64,30 @@ pub fn borrow_descriptor(process: &OwnedFd, number: RawFd) -> io::Result<OwnedFd
     Ok(pidfd_getfd(process, number, PidfdGetfdFlags::empty())?)
 }
 
+/// Visits a copy of each socket that `processes` hold, with its holder and its number there.
+pub fn each_socket(
+    processes: &[Pid],
+    mut visit: impl FnMut(Pid, RawFd, &OwnedFd) -> Result<()>,
+) -> Result<()> {
+    for &pid in processes {
+        // Even a frozen process can be killed.
+        let (Ok(holder), Ok(descriptors)) = (handle(pid), descriptors(pid)) else { continue };
+        let is_socket =
+            |(_, target): &(_, PathBuf)| target.to_string_lossy().starts_with("socket:");
+        for (number, _) in descriptors.into_iter().filter(is_socket) {
+            match borrow_descriptor(&holder, number) {
+                Err(gone) if matches!(gone.raw_os_error(), Some(libc::ESRCH | libc::EBADF)) => {}
+                socket => visit(pid, number, &socket?)?,
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn network_of(pid: Pid) -> io::Result<fs::File> {
+    fs::File::open(format!("/proc/{pid}/ns/net"))
+}
+
 /// Leaves the caller's session, terminal, folder and streams, so that no signal for the caller's
 /// job arrives and nobody waits for our end of a pipe.
 pub fn go_to_background() -> Result<()> {

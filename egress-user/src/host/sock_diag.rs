@@ -14,6 +14,7 @@ const NESTED: u16 = 0x8000;
 const REQUEST_STORAGES: u16 = 2;
 const REQUEST_STORAGE_MAP: u16 = 1;
 const REPLY_STORAGES: u16 = 20;
+const REPLY_CGROUP_ID: u16 = 21;
 const REPLY_STORAGE: u16 = 1;
 const REPLY_STORAGE_VALUE: u16 = 3;
 const UNIX_SHOW_NAME_FILE_AND_UID: u32 = 0x01 | 0x02 | 0x40;
@@ -56,7 +57,8 @@ struct InetReply {
     _state: u8,
     _timer: u16,
     id: InetId,
-    _queues_and_owner: [u32; 5],
+    _queues_and_owner: [u32; 4],
+    inode: u32,
 }
 
 #[repr(C)]
@@ -140,19 +142,37 @@ impl SockDiag {
     ) -> io::Result<()> {
         let map = attribute(REQUEST_STORAGE_MAP, &storage.as_raw_fd().to_ne_bytes());
         let storages = attribute(REQUEST_STORAGES | NESTED, &map);
+        self.each_inet(!(1 << LISTEN), &storages, |reply, protocol| {
+            if let Some((connection, socket)) = marked_socket(reply, protocol) {
+                visit(connection, &socket);
+            }
+        })
+    }
+
+    /// Visits the inode of each bound socket, with the id of the cgroup that it was made in.
+    pub fn each_with_cgroup(&self, mut visit: impl FnMut(u64, u64)) -> io::Result<()> {
+        self.each_inet(u32::MAX, &[], |reply, _| {
+            if let Some((InetReply { inode, .. }, attributes)) = split(reply)
+                && let Some((cgroup, _)) = find(attributes, REPLY_CGROUP_ID).and_then(split)
+            {
+                visit(inode.into(), cgroup);
+            }
+        })
+    }
+
+    fn each_inet(
+        &self,
+        states: u32,
+        attributes: &[u8],
+        mut visit: impl FnMut(&[u8], Protocol),
+    ) -> io::Result<()> {
         for family in [libc::AF_INET, libc::AF_INET6] {
             for protocol in [Protocol::Tcp, Protocol::Udp] {
                 let family_and_protocol = [family as u8, protocol as u8, 0, 0];
-                let request = InetRequest {
-                    family_and_protocol,
-                    states: !(1 << LISTEN),
-                    id: InetId::zeroed(),
-                };
-                let request = [bytes_of(&request), &storages].concat();
+                let request = InetRequest { family_and_protocol, states, id: InetId::zeroed() };
+                let request = [bytes_of(&request), attributes].concat();
                 self.exchange(SOCK_DIAG_BY_FAMILY, libc::NLM_F_DUMP, &request, |reply| {
-                    if let Some((connection, socket)) = marked_socket(reply, protocol) {
-                        visit(connection, &socket);
-                    }
+                    visit(reply, protocol);
                 })?;
             }
         }

@@ -19,6 +19,7 @@ mod watch;
 
 pub use caller::Caller;
 pub use reporter::Reporter;
+pub use restrictions::restrict_container;
 pub use sudo::{arguments, start_again as start_again_as_root};
 
 use crate::cli::run::CommandArgs;

@@ -65,16 +65,11 @@ const SOCKET_FLAGS: [i32; 4] =
 /// Restricts this process and all that it starts. A listener comes back if some calls are for the
 /// broker to answer.
 pub fn apply(unix: UnixJudge) -> Result<Option<Listener>> {
-    let mut filter = Filter::default();
-    filter.fail(UNAVAILABLE, Errno::ENOSYS);
-    filter.fail(ZERO_COPY, Errno::EINVAL);
+    let mut filter = network_filter(unix);
     filter.fail(FORBIDDEN, Errno::EPERM);
-    let zero_copy = [(1, libc::SOL_SOCKET as u32), (2, libc::SO_ZEROCOPY as u32)];
-    filter.rule(libc::SYS_setsockopt, &zero_copy, Action::Fail(Errno::ENOPROTOOPT));
     for request in TERMINAL_REQUESTS {
         filter.rule(libc::SYS_ioctl, &[(1, request as u32)], Action::Fail(Errno::EPERM));
     }
-    limit_sockets(&mut filter, unix);
     if unix == UnixJudge::Broker {
         filter.rule(libc::SYS_bind, &[], Action::Notify);
         filter.rule(libc::SYS_connect, &[], Action::Notify);
@@ -83,6 +78,23 @@ pub fn apply(unix: UnixJudge) -> Result<Option<Listener>> {
         filter.rule(libc::SYS_kill, &[(0, 0)], Action::Notify);
     }
     filter.install().context("cannot install the seccomp filter")
+}
+
+/// Restricts a container runtime, and so the container that it starts. The kernel applies this
+/// beside the engine's own profile, which therefore needs no editing. Needs root.
+pub fn restrict_container() -> Result<()> {
+    let filter = network_filter(UnixJudge::Kernel);
+    filter.install().map(drop).context("cannot install the seccomp filter")
+}
+
+fn network_filter(unix: UnixJudge) -> Filter {
+    let mut filter = Filter::default();
+    filter.fail(UNAVAILABLE, Errno::ENOSYS);
+    filter.fail(ZERO_COPY, Errno::EINVAL);
+    let zero_copy = [(1, libc::SOL_SOCKET as u32), (2, libc::SO_ZEROCOPY as u32)];
+    filter.rule(libc::SYS_setsockopt, &zero_copy, Action::Fail(Errno::ENOPROTOOPT));
+    limit_sockets(&mut filter, unix);
+    filter
 }
 
 fn limit_sockets(filter: &mut Filter, unix: UnixJudge) {

@@ -16,14 +16,14 @@ use std::os::fd::OwnedFd;
 /// The cgroup must be frozen.
 pub fn sockets_of(cgroup: &Cgroup, programs: &Programs) -> Result<()> {
     let (mut ip_marks, mut unix_marks) = (programs.maps.sockets()?, programs.maps.unix_inside()?);
-    let mut listening = HashSet::new();
-    each_socket(cgroup, |socket| {
+    let (processes, mut listening) = (cgroup.processes()?, HashSet::new());
+    process::each_socket(&processes, |_, _, socket| {
         if sockopt::socket_acceptconn(socket)? {
             listening.extend(local_port(socket));
         }
         Ok(())
     })?;
-    each_socket(cgroup, |socket| {
+    process::each_socket(&processes, |_, _, socket| {
         match sockopt::socket_domain(socket)? {
             AddressFamily::UNIX => unix_marks.insert(socket, 0, 0)?,
             AddressFamily::INET | AddressFamily::INET6 if ip_marks.get(socket, 0).is_err() => {
@@ -48,23 +48,6 @@ pub fn sockets_of(cgroup: &Cgroup, programs: &Programs) -> Result<()> {
         }
         Ok(())
     })
-}
-
-fn each_socket(cgroup: &Cgroup, mut visit: impl FnMut(&OwnedFd) -> Result<()>) -> Result<()> {
-    for pid in cgroup.processes()? {
-        // A process can still be killed while frozen.
-        let Ok((holder, descriptors)) =
-            process::handle(pid).and_then(|held| Ok((held, process::descriptors(pid)?)))
-        else {
-            continue;
-        };
-        for (number, target) in descriptors {
-            if target.to_string_lossy().starts_with("socket:") {
-                visit(&process::borrow_descriptor(&holder, number)?)?;
-            }
-        }
-    }
-    Ok(())
 }
 
 fn local_port(socket: &OwnedFd) -> Option<u16> {

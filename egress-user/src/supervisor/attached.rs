@@ -1,23 +1,32 @@
 //! Keeps the sandbox of something that was already running. Its programs outlive every process of
 //! ours, so a keeper can also take over from one that was killed.
 
-use super::protocol::{FromKeeper, Spec, Target};
+use super::protocol::{FromKeeper, Spec, Target, Vetting};
 use super::worker_process::{Outputs, Placement, Post, WorkerProcess};
 use super::{adopt, keeper, log_file};
+use crate::attach::gaps::Survey;
+use crate::attach::inspect;
 use crate::host::cgroup::Cgroup;
 use crate::host::channel::Channel;
-use crate::host::wait_readable;
+use crate::host::{process, wait_readable};
 use crate::kernel::{Attachment, Programs, Purpose};
 use crate::policy::PolicyText;
 use crate::registry::{self, Claim, Entry};
 use anyhow::{Context, Result, bail, ensure};
-use nix::unistd::getpid;
-use std::fs::File;
+use nix::sys::socket::{getsockopt, sockopt};
+use nix::unistd::{Pid, getpid};
+use std::net::Shutdown;
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::time::Duration;
 
 /// How soon a keeper notices that its cgroup has been removed.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The target holds these ways round.
+#[derive(Debug, thiserror::Error)]
+#[error("the target could get round the firewall")]
+struct Refused(Vec<String>);
 
 pub(super) fn keep(
     link: &mut Channel,
@@ -26,36 +35,54 @@ pub(super) fn keep(
     policy: PolicyText,
     outputs: Outputs,
 ) -> Result<()> {
-    let taken = (|| {
-        // Two attaches to one cgroup must not both find it free.
-        let attaching = registry::lock_file("attach.lock")?;
-        attaching.lock()?;
-        let cgroup = free_cgroup(&spec)?;
-        let programs = Programs::load(Purpose::Attach, None)?;
-        write_claim(&entry, &cgroup, programs.attachment()?, &spec)?;
-        drop(attaching);
-        let attachment = programs.attachment()?;
-        let post = Post::open(
-            &entry,
-            spec,
-            Some(policy),
-            outputs,
-            programs,
-            &cgroup,
-            placement(&cgroup)?,
-        )?;
-        let worker = take_over(&post, &cgroup, None)
-            .or_else(|error| attachment.detach(&cgroup).and(Err(error)))?;
-        anyhow::Ok((cgroup, post, worker))
-    })();
-    match taken {
+    let caller = Pid::from_raw(getsockopt(link, sockopt::PeerCredentials)?.pid());
+    match attach(&entry, caller, spec, policy, outputs) {
         Ok((cgroup, post, worker)) => {
+            let gaps = post.spec.target.gaps().to_vec();
             // Enforcement is on, whether or not anybody is left to hear it.
-            let _ = link.send(&FromKeeper::Ready { id: entry.id.clone() });
+            let _ = link.send(&FromKeeper::Attached { id: entry.id.clone(), gaps });
+            let _ = link.stream().shutdown(Shutdown::Both);
             serve(entry, &cgroup, &post, worker)
         }
-        Err(error) => entry.remove().and(Err(error)),
+        Err(error) => {
+            entry.remove()?;
+            let Refused(gaps) = error.downcast()?;
+            link.send(&FromKeeper::Refused { gaps })
+        }
     }
+}
+
+fn attach(
+    entry: &Entry,
+    caller: Pid,
+    mut spec: Spec,
+    policy: PolicyText,
+    outputs: Outputs,
+) -> Result<(Cgroup, Post, WorkerProcess)> {
+    let Target::Running { cgroup, vetting, .. } = spec.target.clone() else {
+        bail!("nothing to attach to")
+    };
+    let cgroup = free_cgroup(&cgroup, caller)?;
+    let programs = Programs::load(Purpose::Attach, None)?;
+    let tasks = inspect::tasks(&cgroup, vetting)?;
+    let gaps =
+        Survey::new(&cgroup, &tasks, &policy.allow_unix)?.gaps(programs.without_lsm.is_none())?;
+    ensure!(gaps.is_empty() || vetting == Vetting::Partial, Refused(gaps));
+    spec.target = Target::Running { cgroup: cgroup.path().to_owned(), vetting, gaps };
+    [spec.resolv_conf, spec.hosts] = inspect::resolver_files(&tasks, vetting)?;
+
+    let (placement, attachment) = (placement(&cgroup)?, programs.attachment()?);
+    let post = Post::open(entry, spec, Some(policy), outputs, programs, &cgroup, placement)?;
+    // Two attaches to one cgroup must not both find it free. The lock is taken only now, because
+    // a target can make the look at its files hang.
+    let attaching = registry::lock_file("attach.lock")?;
+    attaching.lock()?;
+    free_cgroup(cgroup.path(), caller)?;
+    write_claim(entry, &cgroup, attachment.clone(), &post.spec)?;
+    drop(attaching);
+    let worker = take_over(&post, &cgroup, None)
+        .or_else(|error| attachment.detach(&cgroup).and(Err(error)))?;
+    Ok((cgroup, post, worker))
 }
 
 /// Becomes the keeper of a sandbox that has none. If that fails, the old programs stay on.
@@ -102,8 +129,7 @@ fn write_claim(entry: &Entry, cgroup: &Cgroup, attachment: Attachment, spec: &Sp
 }
 
 /// The target's cgroup, unless attaching to it would catch the wrong processes.
-fn free_cgroup(spec: &Spec) -> Result<Cgroup> {
-    let Target::Running { cgroup, .. } = &spec.target else { bail!("nothing to attach to") };
+fn free_cgroup(cgroup: &Path, caller: Pid) -> Result<Cgroup> {
     let cgroup = Cgroup::open(cgroup)?;
     let path = cgroup.path();
     // Only the root cgroup lacks this file.
@@ -112,11 +138,13 @@ fn free_cgroup(spec: &Spec) -> Result<Cgroup> {
         "{} is the root cgroup: that would cut off the whole machine",
         path.display()
     );
-    ensure!(
-        !Cgroup::of_process(getpid())?.path().starts_with(path),
-        "{} holds this very process: attach from outside it, or use egress-run",
-        path.display()
-    );
+    for (pid, who) in [(caller, "this very process"), (getpid(), "the egress daemon")] {
+        ensure!(
+            !Cgroup::of_process(pid)?.path().starts_with(path),
+            "{} holds {who}: attach to a cgroup that does not, or use egress-run",
+            path.display()
+        );
+    }
     drop(registry::sweep()?);
     for id in registry::ids() {
         let taken = match registry::claim(&id) {
@@ -139,10 +167,7 @@ fn free_cgroup(spec: &Spec) -> Result<Cgroup> {
 
 /// The worker serves the network namespace that the target's processes are in.
 fn placement(cgroup: &Cgroup) -> Result<Placement> {
-    let network = cgroup
-        .processes()?
-        .into_iter()
-        .find_map(|pid| File::open(format!("/proc/{pid}/ns/net")).ok());
+    let network = cgroup.processes()?.into_iter().find_map(|pid| process::network_of(pid).ok());
     Ok(Placement { network, identity: None, cgroup: None })
 }
 
@@ -150,16 +175,14 @@ fn placement(cgroup: &Cgroup) -> Result<Placement> {
 fn take_over(post: &Post, cgroup: &Cgroup, earlier: Option<&Attachment>) -> Result<WorkerProcess> {
     let mut worker = WorkerProcess::start(post)?;
     worker.wait_until_done()?;
-    let was_frozen = cgroup.is_frozen()?;
-    let taken = cgroup.freeze(true).and_then(|()| {
+    cgroup.while_frozen(|| {
         adopt::sockets_of(cgroup, &post.programs)
             .context("cannot take over the target's sockets")?;
         post.programs.attach(cgroup)?;
         earlier.map_or(Ok(()), |earlier| earlier.detach(cgroup))?;
         worker.cut()
-    });
-    cgroup.freeze(was_frozen)?;
-    taken.map(|()| worker)
+    })?;
+    Ok(worker)
 }
 
 fn serve(entry: Entry, cgroup: &Cgroup, post: &Post, mut worker: WorkerProcess) -> Result<()> {

@@ -37,17 +37,13 @@ pub fn serve(
     let listener = std::os::unix::net::UnixListener::from(post.control.try_clone()?);
     listener.set_nonblocking(true)?;
     let listener = UnixListener::from_std(listener)?;
-    let gaps = match &post.spec.target {
-        Target::Command => None,
-        Target::Running { gaps, .. } => Some(gaps.clone()),
-    };
     let status = Status {
         id: post.id.clone(),
         label: post.spec.label.clone(),
         owner: post.spec.owner,
         cgroup: post.cgroup.clone(),
-        attached: gaps.is_some(),
-        gaps: gaps.unwrap_or_default(),
+        attached: matches!(post.spec.target, Target::Running { .. }),
+        gaps: post.spec.target.gaps().to_vec(),
         audit: false,
         started: post.started,
         keeper_pid: post.keeper.as_raw(),
@@ -87,6 +83,8 @@ impl Control {
             }
             request => request.and_then(|request| self.answer(request, uid)),
         };
+        // Relayed connections cut themselves, and must have done so when the caller hears back.
+        tokio::task::yield_now().await;
         client.send(&reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}")))).await
     }
 

@@ -74,7 +74,10 @@ fn start(link: &mut Channel, loaded: Option<Programs>) -> Result<()> {
         Ok((spec, policy, outputs)) if matches!(spec.target, Target::Command) => {
             command::keep(link, seat, *spec, *policy, outputs, loaded)
         }
-        Ok((spec, policy, outputs)) => attached::keep(link, seat.entry, *spec, *policy, outputs),
+        Ok((spec, policy, outputs)) => {
+            drop(loaded);
+            attached::keep(link, seat.entry, *spec, *policy, outputs)
+        }
         Err(error) => seat.entry.remove().and(Err(error)),
     }
 }

@@ -45,9 +45,28 @@ pub enum Target {
     /// Something that already runs. Only for root.
     Running {
         cgroup: PathBuf,
-        /// The ways round that the person chose to accept.
+        vetting: Vetting,
+        /// The ways round that stay open. The keeper fills these in, and the resolver settings.
         gaps: Vec<String>,
     },
+}
+
+impl Target {
+    pub fn gaps(&self) -> &[String] {
+        match self {
+            Self::Command => &[],
+            Self::Running { gaps, .. } => gaps,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Vetting {
+    /// A target that holds a way round is refused.
+    Full,
+    Partial,
+    /// As `Full`, for a container whose runtime is about to run its program.
+    BeforeStart,
 }
 
 /// The flags that the policy came from, for a `reload` that gives none.
@@ -83,6 +102,15 @@ pub enum FromKeeper {
     /// Enforcement is on.
     Ready {
         id: String,
+    },
+    /// Enforcement is on, for something that was running.
+    Attached {
+        id: String,
+        gaps: Vec<String>,
+    },
+    /// The target holds these ways round, and has been left as it was.
+    Refused {
+        gaps: Vec<String>,
     },
     Done,
     Failed(String),

@@ -85,7 +85,7 @@ impl Filter {
         }
     }
 
-    /// Applies to this process and all that it starts. `no_new_privs` must be set.
+    /// Applies to this process and all that it starts. Needs `no_new_privs` or CAP_SYS_ADMIN.
     pub fn install(mut self) -> io::Result<Option<Listener>> {
         self.code.push(finish(Action::Allow));
         let program =

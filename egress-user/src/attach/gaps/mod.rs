@@ -1,0 +1,56 @@
+//! Looks for ways round the kernel programs that a target holds, and that nothing can take from a
+//! running process. Each comes back as a sentence that ends in its fix.
+
+mod files;
+mod privileges;
+mod sockets;
+
+pub use privileges::dangerous_capabilities;
+
+use super::task::{Namespaces, Task};
+use crate::host::cgroup::Cgroup;
+use anyhow::{Context, Result};
+use nix::unistd::getpid;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+pub struct Survey<'a> {
+    cgroup: &'a Cgroup,
+    tasks: &'a [Task],
+    ours: Namespaces,
+    allowed_sockets: Vec<PathBuf>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(cgroup: &'a Cgroup, tasks: &'a [Task], allow_unix: &[PathBuf]) -> Result<Self> {
+        let ours = Task::read(getpid())?.context("cannot read /proc")?.namespaces;
+        let allowed_sockets = allow_unix.iter().flat_map(std::fs::canonicalize).collect();
+        Ok(Self { cgroup, tasks, ours, allowed_sockets })
+    }
+
+    /// Without `has_lsm` nothing judges unix sockets, so each one in sight is a gap.
+    pub fn gaps(&self, has_lsm: bool) -> Result<Vec<String>> {
+        let mut gaps = Vec::from_iter(privileges::capabilities(self));
+        gaps.extend(privileges::tracing(self));
+        gaps.extend(self.second_network());
+        gaps.extend(sockets::held(self)?);
+        gaps.extend(files::in_sight(self, has_lsm)?);
+        let mut seen = HashSet::new();
+        gaps.retain(|gap| seen.insert(gap.clone()));
+        Ok(gaps)
+    }
+
+    fn second_network(&self) -> Option<String> {
+        let first = self.tasks.first()?;
+        let other =
+            self.tasks.iter().find(|task| task.namespaces.network != first.namespaces.network)?;
+        Some(format!(
+            "{first} and {other} are in different network namespaces, and only the first is \
+             served: attach to each one's own cgroup"
+        ))
+    }
+
+    fn allows_socket(&self, path: &Path) -> bool {
+        path.canonicalize().is_ok_and(|path| self.allowed_sockets.contains(&path))
+    }
+}
