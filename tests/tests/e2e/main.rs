@@ -13,9 +13,13 @@
 
 mod addresses;
 mod agreement;
+mod attach;
 mod bad_input;
 mod clients;
 mod confinement;
+mod containers;
+mod control;
+mod daemon;
 mod denials;
 mod dns_answers;
 mod dns_leaks;

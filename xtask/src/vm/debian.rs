@@ -13,6 +13,7 @@ const SERVICES: &[&str] = &[
     "apparmor",
     "containerd",
     "cron",
+    "crun",
     "dbus",
     "dbus-user-session",
     "docker-compose",

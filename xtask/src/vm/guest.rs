@@ -4,7 +4,7 @@ const OLDEST_SERIES: &str = "6.1";
 pub const NEWEST_SERIES: &str = "6.12";
 
 /// Test modules that need a booted system.
-const SERVICE_MODULES: &[&str] = &["containers", "daemon", "guest"];
+const SERVICE_MODULES: &[&str] = &["containers", "guest"];
 
 pub struct Guest {
     pub name: &'static str,

@@ -1,6 +1,7 @@
 //! Unix sockets. An address is a path, or `@name` for an abstract one.
 
 use std::io::{self, Read, Write};
+use std::net::Shutdown;
 use std::os::unix::fs::PermissionsExt;
 use std::thread;
 
@@ -16,6 +17,12 @@ pub enum Request {
     /// Connect, and print what the server says
     #[command(name = "unix-connect")]
     Connect { address: String },
+    /// Send each of LINES, and print all that the server says, on one line
+    #[command(name = "unix-say")]
+    Say { address: String, lines: Vec<String> },
+    /// Connect, and keep the connection for as long as the probe runs
+    #[command(name = "unix-hold")]
+    Hold { address: String },
     /// Send a datagram
     #[command(name = "unix-send")]
     Send {
@@ -34,11 +41,9 @@ impl Request {
     pub fn perform(self) -> Answer {
         match self {
             Self::Listen { address, text } => listen(&address, text)?,
-            Self::Connect { address } => {
-                let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-                socket.connect(&parse(&address)?)?;
-                return io::read_to_string(socket).map(Some);
-            }
+            Self::Connect { address } => return io::read_to_string(connect(&address)?).map(Some),
+            Self::Say { address, lines } => return say(connect(&address)?, &lines).map(Some),
+            Self::Hold { address } => std::mem::forget(connect(&address)?),
             Self::Send { address, text, from_pair } => {
                 let socket = if from_pair {
                     Socket::pair(Domain::UNIX, Type::DGRAM, None)?.0
@@ -62,6 +67,21 @@ fn parse(address: &str) -> io::Result<SockAddr> {
         Some(name) => SockAddr::unix(format!("\0{name}")),
         None => SockAddr::unix(address),
     }
+}
+
+fn connect(address: &str) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.connect(&parse(address)?)?;
+    Ok(socket)
+}
+
+fn say(mut socket: Socket, lines: &[String]) -> io::Result<String> {
+    // A server may refuse and hang up before it has read everything. Its answer is still wanted.
+    _ = socket.write_all((lines.join("\n") + "\n").as_bytes());
+    socket.shutdown(Shutdown::Write)?;
+    let mut said = Vec::new();
+    _ = socket.read_to_end(&mut said);
+    Ok(String::from_utf8_lossy(&said).replace('\n', " "))
 }
 
 fn listen(address: &str, text: String) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! What several topics share.
 
+pub mod live;
 pub mod lookup;
 pub mod tls_client;
 

@@ -1,0 +1,7 @@
+services:
+  agent:
+    image: my-agent
+    runtime: egress
+    ports: ["8080:8080"]
+  db:
+    image: my-database
