@@ -148,7 +148,7 @@ fn a_first_instruction_that_connects_gets_nothing_out_in_twenty_starts() {
     host.run(&format!("docker run {eager}"));
     assert_eq!(lab.take_received().connections.len(), 1);
 
-    host.run(&format!("docker create --name eager --runtime egress {eager}"));
+    host.run(&format!("docker create --tty --name eager --runtime egress {eager}"));
     for _ in 0..20 {
         host.job("docker start --attach eager").run().assert_code(1).assert_stdout_has("EPERM");
     }
