@@ -53,9 +53,10 @@ impl Suite {
                 guest.runs_module(module) && (with_slow || module != SLOW_MODULE)
             })
             .collect();
+        // Uncaptured, the cause of a failure shows at once, and survives a guest that then hangs.
         (!tests.is_empty()).then(|| Job {
             command: format!(
-                "EGRESS_BIN_DIR={} {} --include-ignored --exact {}",
+                "EGRESS_BIN_DIR={} {} --include-ignored --no-capture --exact {}",
                 quoted(&workspace::target_dir().join(PROFILE)),
                 quoted(&self.executable),
                 tests.join(" "),
