@@ -9,7 +9,7 @@ use crate::text::Printable;
 use anyhow::{Context, Result, ensure};
 use std::cell::RefCell;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -75,9 +75,18 @@ impl LearnArgs {
                 .permissions(permissions.unwrap_or(PermissionsExt::from_mode(0o666)))
                 .tempfile_in(".")?;
             draft.write_all(policy.as_bytes())?;
-            Ok(draft.persist(&name).map(drop)?)
+            let written = draft.persist(&name)?.metadata()?;
+            let identity = |file: &std::fs::Metadata| (file.dev(), file.ino());
+            // The path may now lead to a policy of the command's own making.
+            ensure!(
+                output.metadata().is_ok_and(|found| identity(&found) == identity(&written)),
+                "its folder was moved or replaced during the run: trust no file at that path"
+            );
+            Ok(())
         });
-        saved.with_context(|| format!("cannot write {shown}. It would have been:\n{policy}"))?;
+        saved
+            .inspect_err(|_| eprint!("egress: this is what was learned:\n{policy}"))
+            .with_context(|| format!("cannot write {shown}"))?;
         eprintln!(
             "egress: wrote {shown}. Read it, then use it with: egress-run --policy {shown} -- …"
         );
