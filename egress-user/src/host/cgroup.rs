@@ -1,6 +1,7 @@
 //! A cgroup of the version 2 hierarchy.
 
 use super::mounts;
+use super::process::Status;
 use anyhow::{Context, Result, bail, ensure};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, fstatfs};
@@ -104,6 +105,19 @@ impl Cgroup {
         self.write("cgroup.freeze", &was_frozen).and(done)
     }
 
+    /// Freezes it, without waiting for threads that are stuck in the kernel. One whose call waits
+    /// for another process in here never counts as frozen, but nor can it begin anything new.
+    pub fn pause(&self) -> Result<()> {
+        self.write("cgroup.freeze", "1")?;
+        let is_running = |thread: Pid| {
+            Status::of(thread).is_ok_and(|status| status.field("State").next() == Some("R"))
+        };
+        self.wait_for_either("frozen 1", || {
+            let threads = io::read_to_string(self.file("cgroup.threads", OFlags::RDONLY)?)?;
+            Ok(!threads.lines().flat_map(str::parse).map(Pid::from_raw).any(is_running))
+        })
+    }
+
     /// Ends every process in the cgroup, and removes it.
     pub fn destroy(&self) -> Result<()> {
         if fs::remove_dir(&self.path).is_ok() {
@@ -126,12 +140,16 @@ impl Cgroup {
     }
 
     fn wait_for(&self, state: &str) -> Result<()> {
+        self.wait_for_either(state, || Ok(false))
+    }
+
+    fn wait_for_either(&self, state: &str, is_enough: impl Fn() -> Result<bool>) -> Result<()> {
         let events = self.file("cgroup.events", OFlags::RDONLY)?;
         let deadline = Instant::now() + PATIENCE;
         while Instant::now() < deadline {
             let mut text = [0; 64];
             let len = events.read_at(&mut text, 0)?;
-            if String::from_utf8_lossy(&text[..len]).contains(state) {
+            if String::from_utf8_lossy(&text[..len]).contains(state) || is_enough()? {
                 return Ok(());
             }
             // The kernel spaces these notices 10 ms apart, so look sooner than that as well.

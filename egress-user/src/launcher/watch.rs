@@ -130,8 +130,9 @@ impl<'a> Watch<'a> {
     fn show(&mut self, notice: Notice, init: &InitProcess) -> Result<()> {
         if let (Notice::Question(question), Some(terminal)) = (&notice, &self.terminal)
             && prompt::is_ours(terminal, init.pid())
+            && prompt::ask(terminal, self.id, question, self.link)?
         {
-            return prompt::ask(terminal, self.id, question, self.link);
+            return Ok(());
         }
         self.reporter.hear(notice);
         Ok(())

@@ -165,10 +165,13 @@ fn serve(
         }
         if asked || link.has_more() {
             match link.receive()? {
-                Some(ToKeeper::Freeze(frozen)) => link.send(&match cgroup.freeze(frozen) {
-                    Ok(()) => FromKeeper::Done,
-                    Err(error) => FromKeeper::Failed(format!("{error:#}")),
-                })?,
+                Some(ToKeeper::Freeze(frozen)) => {
+                    let done = if frozen { cgroup.pause() } else { cgroup.freeze(false) };
+                    link.send(&match done {
+                        Ok(()) => FromKeeper::Done,
+                        Err(error) => FromKeeper::Failed(format!("{error:#}")),
+                    })?
+                }
                 Some(ToKeeper::Exit(status)) => return Ok(Some(status)),
                 Some(ToKeeper::Start(..) | ToKeeper::Enter(_)) => {
                     bail!("the sandbox has already started")

@@ -173,6 +173,10 @@ impl Question {
         ]
     }
 
+    pub fn seconds_left(&self) -> i64 {
+        self.expires.duration_since(Timestamp::now()).as_secs().max(0)
+    }
+
     /// The facts and the link, a line each.
     pub fn evidence(&self) -> String {
         let lines = self.facts().into_iter().chain([("link", Printable(&self.link).to_string())]);

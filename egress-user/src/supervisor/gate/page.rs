@@ -87,7 +87,6 @@ fn is_from_our_page(gate: &Gate, request: &Request<Incoming>) -> bool {
 }
 
 fn evidence(question: &Question) -> Markup {
-    let seconds_left = question.expires.duration_since(jiff::Timestamp::now()).as_secs().max(0);
     html! {
         h1 { "Let this sandbox reach a new host?" }
         p.name { (question.name) }
@@ -95,7 +94,7 @@ fn evidence(question: &Question) -> Markup {
             @for (label, value) in question.facts() { dt { (label) } dd { (value) } }
             dt { "code" } dd { (question.code) }
         }
-        p { "Whatever the sandbox can read, it could send there. With no answer in " (seconds_left) " seconds, the request is denied." }
+        p { "Whatever the sandbox can read, it could send there. With no answer in " (question.seconds_left()) " seconds, the request is denied." }
         form method="post" {
             label { input type="checkbox" name="term" value="run"; " For the rest of the run, not only once" }
             div {

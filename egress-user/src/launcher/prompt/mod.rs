@@ -3,15 +3,21 @@
 //! The sandbox is frozen meanwhile, so it can neither draw over the prompt nor read the answer. It
 //! could have made the terminal type a reply to an escape sequence, so allowing takes the code.
 
+mod keys;
+
 use crate::host::channel::Channel;
 use crate::host::process::Status;
 use crate::host::wait_readable;
 use crate::supervisor::client;
 use crate::supervisor::protocol::{Choice, Question, Reply, Request, ToKeeper};
 use anyhow::Result;
+use jiff::Timestamp;
+use keys::Keys;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::signalfd::SignalFd;
-use nix::sys::termios::{FlushArg, SetArg, cfmakeraw, tcdrain, tcflush, tcgetattr, tcsetattr};
+use nix::sys::termios::{
+    FlowArg, FlushArg, SetArg, cfmakeraw, tcdrain, tcflow, tcflush, tcgetattr, tcsetattr,
+};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 use std::fs::File;
 use std::io::{Read, Write};
@@ -39,17 +45,16 @@ pub fn is_ours(terminal: &File, init: Pid) -> bool {
     tcgetpgrp(terminal).is_ok_and(|group| group == getpgrp() || is_below_init(group))
 }
 
-pub fn ask(terminal: &File, id: &str, question: &Question, keeper: &mut Channel) -> Result<()> {
+/// False if there could be no prompt, so that the person must be told in another way.
+pub fn ask(terminal: &File, id: &str, question: &Question, keeper: &mut Channel) -> Result<bool> {
     if !is_pending(id, question) {
-        return Ok(());
+        return Ok(true);
     }
     let mut freeze =
         |frozen| keeper.send(&ToKeeper::Freeze(frozen)).and_then(|()| client::hear(keeper));
-    // With no freeze or no terminal there is no prompt, and the request waits for another answer.
-    if freeze(true).is_ok() {
-        let _ = with_the_terminal(terminal, || converse(terminal, id, question));
-    }
-    freeze(false).map(drop)
+    let asked =
+        freeze(true).and_then(|_| with_the_terminal(terminal, || converse(terminal, id, question)));
+    freeze(false).map(|_| asked.is_ok())
 }
 
 fn with_the_terminal(terminal: &File, work: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -58,11 +63,14 @@ fn with_the_terminal(terminal: &File, work: impl FnOnce() -> Result<()>) -> Resu
     cfmakeraw(&mut raw);
     tcsetpgrp(terminal, getpgrp())?;
     tcsetattr(terminal, SetArg::TCSANOW, &raw)?;
+    // Only this pair restarts output however it was stopped.
+    tcflow(terminal, FlowArg::TCOOFF)?;
+    tcflow(terminal, FlowArg::TCOON)?;
     let worked = work();
     tcsetattr(terminal, SetArg::TCSAFLUSH, &settings)?;
     tcsetpgrp(terminal, foreground)?;
     // Makes a full-screen program draw itself again.
-    killpg(foreground, Signal::SIGWINCH)?;
+    let _ = killpg(foreground, Signal::SIGWINCH);
     worked
 }
 
@@ -79,9 +87,10 @@ fn converse(mut terminal: &File, id: &str, question: &Question) -> Result<()> {
         let choice = match typed.to_ascii_lowercase().split_whitespace().collect::<Vec<_>>()[..] {
             [code] if code == question.code => Choice::Once,
             [code, "run"] if code == question.code => Choice::ForTheRun,
-            [] | ["n" | "no"] => Choice::Refuse,
+            // Not Enter alone: the person may have been typing to the command.
+            ["n" | "no"] => Choice::Refuse,
             _ => {
-                write!(terminal, "\r\nThat is not the code.\r\n")?;
+                write!(terminal, "\r\nType the code to allow it, or n to refuse.\r\n")?;
                 continue;
             }
         };
@@ -94,10 +103,19 @@ fn converse(mut terminal: &File, id: &str, question: &Question) -> Result<()> {
 
 fn request(question: &Question) -> String {
     let Question { code, name, .. } = question;
+    let bold = |text: &str| format!("\x1b[1m{text}\x1b[0m");
     format!(
-        "\x1b[1megress: the sandbox is paused, and asks to reach {name}\x1b[0m\n{}\
-         Type \x1b[1m{code}\x1b[0m to allow it once, \x1b[1m{code} run\x1b[0m for this run, or just Enter to refuse.\n",
-        question.evidence()
+        "egress: the sandbox is paused, and asks to reach {}\n{}\
+         With no answer in {} seconds, it is denied. Type\n  \
+         {}      to allow one connection\n  \
+         {}  to allow it for this run\n  \
+         {}           to refuse\n",
+        bold(name),
+        question.evidence(),
+        question.seconds_left(),
+        bold(code),
+        bold(&format!("{code} run")),
+        bold("n"),
     )
 }
 
@@ -110,25 +128,29 @@ fn read_line(mut terminal: &File, is_wanted: impl Fn() -> bool) -> Result<Option
         Signal::SIGINT,
         Signal::SIGQUIT,
     ]))?;
-    let mut line = String::new();
+    let (mut line, mut keys) = (String::new(), Keys::default());
     loop {
         let [typed, must_end] =
             wait_readable([Some(terminal.as_fd()), Some(ending.as_fd())], Some(CHECK_INTERVAL))?;
         if must_end || !is_wanted() {
             return Ok(None);
         }
-        let mut key = [0];
-        if typed {
-            terminal.read_exact(&mut key)?;
+        if !typed {
+            // A sequence that never ends must not swallow the answer.
+            keys = Keys::default();
+            continue;
         }
-        match key[0] {
+        let mut byte = [0];
+        terminal.read_exact(&mut byte)?;
+        let Some(key) = keys.typed(byte[0]) else { continue };
+        match key {
             b'\r' | b'\n' => return Ok(Some(line)),
             // Ctrl-C and Ctrl-D.
-            3 | 4 => return Ok(Some(String::new())),
+            3 | 4 => return Ok(Some("n".to_owned())),
             8 | 0x7f if line.pop().is_some() => write!(terminal, "\x08 \x08")?,
             b' '..=b'~' if line.len() < MAX_ANSWER_LEN => {
-                line.push(key[0].into());
-                terminal.write_all(&key)?;
+                line.push(key.into());
+                terminal.write_all(&byte)?;
             }
             _ => {}
         }
@@ -136,6 +158,9 @@ fn read_line(mut terminal: &File, is_wanted: impl Fn() -> bool) -> Result<Option
 }
 
 fn is_pending(id: &str, question: &Question) -> bool {
-    let pending = client::request(id, &Request::Pending);
-    matches!(pending, Ok((Reply::Pending(pending), _)) if pending.iter().any(|held| held.code == question.code))
+    match client::request(id, &Request::Pending) {
+        Ok((Reply::Pending(pending), _)) => pending.iter().any(|held| held.code == question.code),
+        // A sandbox can keep the worker too busy to reply in time.
+        _ => Timestamp::now() < question.expires,
+    }
 }
