@@ -5,7 +5,7 @@ use crate::supervisor::protocol::WHY_NAME;
 use crate::text::Printable;
 use anyhow::{Context, Result};
 use egress_common::Port;
-use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
+use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query};
 use hickory_proto::rr::{Name, RData, RecordType};
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, UdpSocket};
@@ -14,14 +14,10 @@ use std::time::Duration;
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub fn run() -> Result<()> {
-    let reply = ask_the_resolver(WHY_NAME, RecordType::TXT)
-        .ok()
-        .filter(|reply| reply.metadata.response_code == ResponseCode::NoError);
+    let reply =
+        ask_the_resolver(WHY_NAME, RecordType::TXT).ok().filter(|reply| !reply.answers.is_empty());
     let reply = reply.context("this is not inside a sandbox; from outside, use `egress log`")?;
     let mut out = io::stdout().lock();
-    if reply.answers.is_empty() {
-        writeln!(out, "Nothing has been denied.")?;
-    }
     for record in &reply.answers {
         if let RData::TXT(line) = &record.data {
             writeln!(out, "{}", Printable(String::from_utf8_lossy(&line.txt_data.concat())))?;

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use aya::maps::lpm_trie::Key;
 use egress_common::maps::{Endpoint, Scope, Settings};
 use egress_common::{Access, Address, Class, Facts, RANGES};
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -50,6 +51,8 @@ impl PolicySlots {
 pub struct Enforcer {
     pub policy: Rc<Policy>,
     pub grants: Grants<Rulebook>,
+    /// Allow rules that the next worker must not inherit, since it would not know to end them.
+    pub unsaved_rules: HashSet<String>,
     hosts: Rc<Hosts>,
     own: HashSet<Address>,
     maps: Maps,
@@ -84,6 +87,7 @@ impl Enforcer {
         let mut enforcer = Self {
             policy: Rc::new(Policy::builder().build()),
             grants: Grants::new(rulebook, MAX_GRANTS),
+            unsaved_rules: HashSet::new(),
             hosts,
             own: own.collect(),
             maps,
@@ -120,7 +124,11 @@ impl Enforcer {
         for (name, address, term) in held {
             grants.grant(&policy, &name, address, term)?;
         }
-        self.slots.save(self.last_generation, policy.text())?;
+        let mut saved = Cow::Borrowed(policy.text());
+        for unsaved in &self.unsaved_rules {
+            saved.to_mut().allow.retain(|rule| rule != unsaved);
+        }
+        self.slots.save(self.last_generation, &saved)?;
 
         let mut settings = self.maps.settings()?;
         let Plain(old) = settings.get(&0, 0)?;

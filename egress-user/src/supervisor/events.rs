@@ -4,7 +4,7 @@
 use super::unix_peers::UnixPeers;
 use super::worker::Worker;
 use super::worker_process::Post;
-use crate::host::sock_diag::Connection;
+use crate::host::sock_diag::{Connection, SockDiag};
 use crate::kernel::Single;
 use crate::policy::Name;
 use crate::record::{Record, Traffic};
@@ -15,7 +15,6 @@ use egress_common::event::{Event, Marks, Process};
 use egress_common::maps::{Counters, Endpoint, WAKEUP_INTERVAL_NANOS};
 use egress_common::{Access, Address, Class, Decision, Ground, Reason};
 use jiff::Timestamp;
-use std::cell::RefCell;
 use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::Duration;
@@ -59,7 +58,8 @@ impl<'a> Connect<'a> {
     }
 }
 
-pub async fn follow(worker: Rc<Worker>, events: Rc<RefCell<Events>>) -> Result<()> {
+pub async fn follow(worker: Rc<Worker>) -> Result<()> {
+    let events = &worker.events;
     let ring = crate::sys::watch_readable(events.borrow().ring.as_fd().try_clone_to_owned()?)?;
     let quiet_spell = Duration::from_nanos(WAKEUP_INTERVAL_NANOS + WAKEUP_INTERVAL_NANOS / 10);
     let mut woken = true;
@@ -76,7 +76,7 @@ pub async fn follow(worker: Rc<Worker>, events: Rc<RefCell<Events>>) -> Result<(
 }
 
 impl Events {
-    pub fn open(post: &Post, worker: &Worker) -> Result<Self> {
+    pub fn open(post: &Post, sockets: &SockDiag) -> Result<Self> {
         let maps = &post.programs.maps;
         let counters = maps.counters()?;
         let Plain(reported) = counters.get(&0, 0)?;
@@ -84,7 +84,7 @@ impl Events {
             ring: maps.events()?,
             counters,
             reported,
-            unix_peers: UnixPeers::open(post, &worker.sockets)?,
+            unix_peers: UnixPeers::open(post, sockets)?,
         })
     }
 
@@ -205,7 +205,7 @@ pub fn record(worker: &Worker, connect: Connect) -> Record {
     }
     worker.journal.borrow_mut().decision(record.clone());
     if let (Some(gate), Some(name)) = (&worker.gate, used) {
-        gate.connected(&name);
+        gate.once.count_connection(&name);
     }
     record
 }

@@ -25,6 +25,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::{JoinSet, LocalSet, spawn_local};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+const CATCH_UP_BATCHES: usize = 16;
 /// After a failed `accept`, which mostly means that descriptors have run out.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
@@ -34,6 +35,7 @@ pub struct Worker {
     pub journal: RefCell<Journal>,
     pub resolver: Resolver,
     pub callers: Callers,
+    pub events: RefCell<Events>,
     pub gate: Option<Gate>,
     pub sockets: SockDiag,
     /// The kernel's map of socket marks.
@@ -56,27 +58,28 @@ async fn work(post: &Post, keeper: &Channel) -> Result<()> {
     let resolver = Resolver::new(&post.spec);
     let (enforcer, is_first) = Enforcer::start(post, resolver.hosts().clone())?;
     let (journal, feeding) = Journal::open(post)?;
+    let sockets = SockDiag::open()?;
     let worker = Rc::new(Worker {
         id: post.id.clone(),
         enforcer: RefCell::new(enforcer),
         journal: RefCell::new(journal),
         resolver,
         callers: Callers::open(&post.programs.maps)?,
+        events: RefCell::new(Events::open(post, &sockets)?),
         gate: Gate::new(post),
-        sockets: SockDiag::open()?,
+        sockets,
         marks: post.programs.maps.descriptor("SOCKETS")?.try_clone_to_owned()?,
         rejudge: watch::Sender::new(()),
     });
-    let events = Rc::new(RefCell::new(Events::open(post, &worker)?));
     let (detach, mut detach_wanted) = mpsc::unbounded_channel();
 
     // If one of these ends, so does the worker, and the keeper starts a sound one.
     let mut vital = JoinSet::new();
     vital.spawn_local(own_addresses::follow(worker.clone())?);
-    vital.spawn_local(events::follow(worker.clone(), events.clone()));
+    vital.spawn_local(events::follow(worker.clone()));
     vital.spawn_local(control::serve(worker.clone(), post, detach)?);
     vital.spawn_local(journal::flush_regularly(worker.clone()));
-    vital.spawn_local(upkeep(worker.clone(), events.clone()));
+    vital.spawn_local(upkeep(worker.clone()));
     for (service, socket) in &post.services {
         let (worker, socket) = (worker.clone(), socket.try_clone()?);
         match service {
@@ -125,7 +128,7 @@ async fn work(post: &Post, keeper: &Channel) -> Result<()> {
             Some(ended) = vital.join_next() => return ended?,
         }
     };
-    while events.borrow_mut().drain(&worker)? {}
+    while worker.events.borrow_mut().drain(&worker)? {}
     worker.journal.borrow_mut().close(Event::End { uid, status });
     feeding.await?;
     // Lets those who follow the log have its last line.
@@ -142,18 +145,28 @@ impl Worker {
         Ok(())
     }
 
+    /// Takes in what the kernel has decided so far, which otherwise waits for the next wakeup.
+    pub fn catch_up(&self) {
+        // Bounded, since a flood never runs dry. A failure ends the task that follows the events.
+        for _ in 0..CATCH_UP_BATCHES {
+            if !self.events.borrow_mut().drain(self).unwrap_or_default() {
+                return;
+            }
+        }
+    }
+
     pub fn policy(&self) -> Rc<Policy> {
         self.enforcer.borrow().policy.clone()
     }
 }
 
-async fn upkeep(worker: Rc<Worker>, events: Rc<RefCell<Events>>) -> Result<()> {
+async fn upkeep(worker: Rc<Worker>) -> Result<()> {
     let mut has_trimmed = false;
     loop {
         tokio::time::sleep(UPKEEP_INTERVAL).await;
         let due = worker.enforcer.borrow_mut().upkeep(Instant::now())?;
         dns::refresh(&worker, due);
-        events.borrow_mut().unix_peers.follow_restarts(&worker.sockets)?;
+        worker.events.borrow_mut().unix_peers.follow_restarts(&worker.sockets)?;
         if !std::mem::replace(&mut has_trimmed, true) {
             crate::sys::process::trim_heap();
         }

@@ -147,6 +147,7 @@ pub fn begin(worker: &Worker, query: &Query) -> Progress {
     if name.as_str() == WHY_NAME {
         return Progress::Done(why(worker, kind).into());
     }
+    worker.gate.iter().for_each(|gate| gate.once.review(worker));
     match judge(worker, &name) {
         Ok(note) => match worker.resolver.known(&name, kind) {
             Some(answer) => Progress::Done(vet(worker, &name, answer, note)),
@@ -247,9 +248,13 @@ fn vet(worker: &Worker, name: &Name, mut answer: Answer, note: Note) -> Outcome 
 
 fn why(worker: &Worker, kind: RecordType) -> Answer {
     const MAX_STRING_BYTES: usize = 255;
-    let journal = worker.journal.borrow();
-    let lines = journal.refusals().filter(|_| kind == RecordType::TXT).map(hint::describe);
-    let data = lines.filter_map(|line| {
+    worker.catch_up();
+    let mut lines: Vec<_> = worker.journal.borrow().refusals().map(hint::describe).collect();
+    if lines.is_empty() {
+        // Any resolver might give an empty answer.
+        lines.push("Nothing has been denied.".to_owned());
+    }
+    let data = lines.iter().filter(|_| kind == RecordType::TXT).filter_map(|line| {
         TXT::try_new(line.as_bytes().chunks(MAX_STRING_BYTES)).ok().map(RData::TXT)
     });
     Answer { data: data.collect(), ..Answer::empty(ResponseCode::NoError) }

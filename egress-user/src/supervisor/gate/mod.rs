@@ -3,6 +3,7 @@
 //! An approval adds an ordinary allow rule for that one name, so deny rules and the internal
 //! ranges hold as they do for any other.
 
+mod once;
 mod page;
 
 pub use page::{MAX_CONNECTIONS, serve as serve_page};
@@ -20,18 +21,16 @@ use lru::LruCache;
 use rand::seq::IndexedRandom;
 use sha2::Sha256;
 use std::cell::RefCell;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::time::Duration;
-use tokio::sync::{oneshot, watch};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 
 const MAX_PENDING: usize = 8;
 const MAX_QUESTIONS_A_MINUTE: usize = 20;
 const MINUTE: Duration = Duration::from_secs(60);
-/// How long an approval for one connection waits for that connection.
-const ONCE_WINDOW: Duration = Duration::from_secs(30);
 const REFUSALS_KEPT: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const CODE_LEN: usize = 6;
 /// No two of these look alike.
@@ -47,8 +46,7 @@ pub struct Gate {
     asked: RefCell<VecDeque<Instant>>,
     /// Names not to ask about again: for good, or until the given time.
     refused: RefCell<LruCache<Name, Option<Instant>>>,
-    /// Dropping an entry ends that name's approval.
-    once: RefCell<HashMap<Name, oneshot::Sender<()>>>,
+    pub once: Rc<once::Approvals>,
 }
 
 struct Held {
@@ -70,7 +68,7 @@ impl Gate {
             pending: RefCell::default(),
             asked: RefCell::default(),
             refused: LruCache::sparse(REFUSALS_KEPT).into(),
-            once: RefCell::default(),
+            once: Rc::default(),
         })
     }
 
@@ -113,18 +111,10 @@ impl Gate {
         }
         let mut text = worker.policy().text().clone();
         text.add_allow(name.as_str())?;
-        worker.change_policy(text, uid, format!("{name} {}", choice.outcome()))?;
         if choice == Choice::Once {
-            let (unused, used) = oneshot::channel();
-            self.once.borrow_mut().insert(name.clone(), unused);
-            tokio::task::spawn_local(end_approval(worker.clone(), name, used, uid));
+            self.once.begin(worker, name.clone(), uid);
         }
-        Ok(())
-    }
-
-    /// Uses up an approval for one connection.
-    pub fn connected(&self, name: &Name) {
-        self.once.borrow_mut().remove(name);
+        worker.change_policy(text, uid, format!("{name} {}", choice.outcome()))
     }
 
     fn put_question(&self, worker: &Worker, name: &Name, asker: &Process) -> Option<Held> {
@@ -197,24 +187,6 @@ impl Gate {
         for held in self.pending.borrow_mut().extract_if(.., |held| held.deadline <= now) {
             // The program's own retries must not put the same question again.
             self.refused.borrow_mut().put(held.name, Some(now + MINUTE));
-        }
-    }
-}
-
-async fn end_approval(
-    worker: Rc<Worker>,
-    name: Name,
-    used: oneshot::Receiver<()>,
-    uid: u32,
-) -> Result<()> {
-    let _ = timeout(ONCE_WINDOW, used).await;
-    loop {
-        let mut text = worker.policy().text().clone();
-        text.remove_allow(name.as_str())?;
-        match worker.change_policy(text, uid, format!("end of the approval of {name}")) {
-            Ok(()) => return Ok(()),
-            // The rule is still in force, so giving up would turn once into always.
-            Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
         }
     }
 }
