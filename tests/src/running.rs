@@ -82,11 +82,12 @@ impl Running {
         }
     }
 
-    /// Waits for `text` on stderr.
+    /// As [`Running::read_until`], for stderr.
     #[track_caller]
-    pub fn wait_for_stderr(&mut self, text: &str) {
-        if self.stderr.read_until(text).is_none() {
-            self.fail(&format!("never printed {text:?} on stderr"));
+    pub fn wait_for_stderr(&mut self, text: &str) -> String {
+        match self.stderr.read_until(text) {
+            Some(before) => before,
+            None => self.fail(&format!("never printed {text:?} on stderr")),
         }
     }
 

@@ -1,5 +1,7 @@
 //! Real programs, with no setting of their own for the sandbox.
 
 mod everyday_work;
+mod gate_page;
 mod languages;
+mod learning;
 mod tools;

@@ -11,7 +11,7 @@ fn as_user(job: Job) -> Job {
 }
 
 /// Makes `repository.git` in the home folder, with one file, and puts it on the web servers.
-fn publish_repository(lab: &Lab) {
+pub fn publish_repository(lab: &Lab) {
     let script = "git init -q source && echo content > source/file && git -C source add file && \
                   git -C source -c user.name=Lab -c user.email=lab@lab.example commit -qm First && \
                   git clone -q --bare source repository.git && git -C repository.git update-server-info";
@@ -54,10 +54,9 @@ fn ssh_and_git_work_on_an_allowed_port_22() {
     outcome.assert_failure().assert_denied("port-not-allowed");
 }
 
-#[test]
-fn pip_installs_from_a_listed_index() {
+/// Puts a package index on the web servers, and gives the command that installs from it at `site`.
+pub fn publish_package(lab: &Lab, site: &str) -> String {
     const WHEEL: &str = "sample-1.0-py3-none-any.whl";
-    let lab = Lab::new();
     for (file, content) in [
         ("METADATA", "Metadata-Version: 2.1\nName: sample\nVersion: 1.0\n"),
         ("WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"),
@@ -72,10 +71,16 @@ fn pip_installs_from_a_listed_index() {
         format!("python3 -m zipfile -c {FILES}/sample/{WHEEL} sample.py sample-1.0.dist-info");
     lab.bare(pack.split(' ')).run().assert_success();
 
-    let install = format!(
+    format!(
         "python3 -m pip --isolated install --disable-pip-version-check --cert {CA_BUNDLE} \
-         --index-url https://{LISTED}/files/ --target installed sample"
-    );
+         --index-url https://{site}/files/ --target installed sample"
+    )
+}
+
+#[test]
+fn pip_installs_from_a_listed_index() {
+    let lab = Lab::new();
+    let install = publish_package(&lab, LISTED);
     let outcome = as_user(lab.guarded(ALLOW_LISTED, install.split(' '))).run();
     outcome.assert_success().assert_no_denial();
     assert_eq!(lab.read("installed/sample.py"), "ANSWER = 42\n");
