@@ -9,6 +9,8 @@ use egress_tests::plan::*;
 use egress_tests::{Job, Lab, Outcome, Running, wait_until};
 use serde::Deserialize;
 
+use crate::support::live::egress;
+
 /// So long that no request expires under a slow test.
 const ASK: [&str; 3] = ["--ask", "--ask-timeout", "600"];
 pub const GREETING: &str = "hello from unlisted.example";
@@ -25,7 +27,7 @@ pub fn asking(lab: &Lab, flags: &[&str], command: &[&str]) -> Job {
 }
 
 pub fn pending(lab: &Lab) -> Vec<Request> {
-    let listed = lab.bare(["egress", "pending", "--json"]).run();
+    let listed = egress(lab, &["pending", "--json"]);
     let lines = listed.assert_success().stdout.lines();
     lines.map(|line| serde_json::from_str(line).expect("a request")).collect()
 }
@@ -53,10 +55,6 @@ pub fn assert_unanswered(lab: &Lab, request: &Request) {
     assert!(pending(lab).iter().any(|held| held.code == request.code), "{request:?} has gone");
     assert!(!lab.dns_queries().iter().any(|query| query.ends_with(&request.name)));
     lab.take_received().assert_nothing();
-}
-
-fn egress(lab: &Lab, words: &[&str]) -> Outcome {
-    lab.bare(["egress"]).args(words).run()
 }
 
 /// Gives its process a name that would clear the screen or be markup, and looks up [`UNLISTED`].

@@ -1,7 +1,7 @@
 //! Approvals for one connection.
 //!
 //! The kernel has no rule that counts, so the name is allowed until its first connection has been
-//! seen. If a second one gets through in that moment, both are cut.
+//! seen. If a second TLS connection gets through in that moment, both are cut.
 
 use crate::policy::Name;
 use crate::supervisor::worker::Worker;
@@ -26,13 +26,24 @@ struct Approval {
     uid: u32,
     until: Instant,
     connections: u32,
+    /// How many events had been lost when it began.
+    lost: u64,
+}
+
+impl Approval {
+    /// Under a flood of events, connections go uncounted.
+    fn may_be_overdrawn(&self, worker: &Worker) -> bool {
+        self.connections > 1 || worker.journal.borrow().lost > self.lost
+    }
 }
 
 impl Approvals {
     /// Follows the rule for `name`, which is about to be added.
     pub fn begin(self: &Rc<Self>, worker: &Rc<Worker>, name: Name, uid: u32) {
         worker.enforcer.borrow_mut().unsaved_rules.insert(name.to_string());
-        let approval = Approval { uid, until: Instant::now() + WINDOW, connections: 0 };
+        worker.catch_up();
+        let lost = worker.journal.borrow().lost;
+        let approval = Approval { uid, until: Instant::now() + WINDOW, connections: 0, lost };
         self.0.borrow_mut().insert(name.clone(), approval);
         let (approvals, worker) = (self.clone(), worker.clone());
         tokio::task::spawn_local(async move {
@@ -56,15 +67,12 @@ impl Approvals {
         }
         worker.catch_up();
         let open = self.0.borrow().clone();
-        for (name, Approval { uid, until, connections }) in open {
-            let is_over = match connections {
-                _ if Instant::now() >= until => true,
-                0 => false,
-                1 => !may_send_another_hello(worker, &name),
-                _ => true,
-            };
+        for (name, approval) in open {
+            let is_over = approval.may_be_overdrawn(worker)
+                || Instant::now() >= approval.until
+                || (approval.connections == 1 && !may_send_another_hello(worker, &name));
             // After a failure the next review tries again, or once would turn into always.
-            if is_over && self.end(worker, &name, uid).is_ok() {
+            if is_over && self.end(worker, &name, approval.uid).is_ok() {
                 self.0.borrow_mut().remove(&name);
             }
         }
@@ -76,7 +84,8 @@ impl Approvals {
         worker.change_policy(text, uid, format!("end of the approval of {name}"))?;
         worker.enforcer.borrow_mut().unsaved_rules.remove(name.as_str());
         worker.catch_up();
-        if self.0.borrow().get(name).is_some_and(|approval| approval.connections > 1) {
+        let approval = self.0.borrow().get(name).copied();
+        if approval.is_some_and(|approval| approval.may_be_overdrawn(worker)) {
             cut::disallowed(worker)?;
         }
         Ok(())

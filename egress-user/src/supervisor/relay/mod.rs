@@ -203,6 +203,7 @@ impl Relay {
             return Err(Box::new(record));
         }
         self.passed.replace(Some(shown));
+        self.worker.gate.iter().for_each(|gate| gate.once.review(&self.worker));
         Ok(())
     }
 

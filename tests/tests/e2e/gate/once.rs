@@ -1,9 +1,9 @@
 //! An approval for one connection.
 
 use super::*;
+use crate::support::live::kill_supervisor;
+use crate::support::tls_client::Client;
 use egress_tests::Probe;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use std::io::Write;
 
 /// A probe that has looked up [`UNLISTED`] under such an approval, and has not yet used it.
@@ -56,16 +56,36 @@ fn a_burst_of_connections_does_not_outlast_the_approval() {
 }
 
 #[test]
+fn of_a_burst_of_plain_requests_exactly_one_arrives() {
+    let lab = Lab::new();
+    let script = format!(
+        "probe resolve {UNLISTED}; curl -sS --parallel --parallel-immediate \
+         --connect-to ::{UNLISTED_V4}: 'http://{UNLISTED}/[1-6]'"
+    );
+    let sandbox = asking(&lab, &[], &["sh", "-c", &script]).spawn();
+    egress(&lab, &["approve", "--once", &request_for(&lab, UNLISTED).code]).assert_success();
+    sandbox.finish().assert_stdout_has(GREETING);
+    assert_eq!(lab.take_received().hosts(), [UNLISTED]);
+}
+
+#[test]
+fn it_lasts_through_a_second_hello() {
+    let lab = Lab::new();
+    let mut probe = approved_probe(&lab);
+    let mut client = Client::needing_retry(UNLISTED);
+    let mut wire = probe.open(format!("{UNLISTED_V4}:443"));
+    wire.write_all(&client.hello).expect("send the hello");
+    // Any lookup makes the gate review its approvals.
+    wire.0.ask(format!("resolve {UNLISTED}"));
+    assert!(client.fetch(&mut wire).expect("a response").contains(GREETING));
+}
+
+#[test]
 fn the_workers_death_does_not_make_it_last() {
     let lab = Lab::new();
     let mut probe = approved_probe(&lab);
-    let worker = || {
-        let listed = egress(&lab, &["ps", "--json"]).stdout;
-        let status: serde_json::Value = serde_json::from_str(&listed).ok()?;
-        Some(Pid::from_raw(status["worker_pid"].as_i64()?.try_into().ok()?))
-    };
-    let first = worker().expect("a worker");
-    kill(first, Signal::SIGKILL).expect("kill the worker");
-    wait_until("another worker has started", || worker().is_some_and(|pid| pid != first));
-    probe.expect(format!("connect {UNLISTED_V4}:443"), "EPERM");
+    kill_supervisor(&lab, "worker");
+    wait_until("the address is shut", || {
+        probe.ask(format!("connect {UNLISTED_V4}:443")) == "EPERM"
+    });
 }
