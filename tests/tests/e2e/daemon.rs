@@ -11,7 +11,7 @@ use crate::support::*;
 const SOCKET: &str = "/run/egress/daemon.sock";
 const RULES: &str = "listed.example,listed.example:7000,*.wild.example:7000";
 
-fn start_daemon(lab: &Lab, flags: &[&str]) -> Running {
+pub fn start_daemon(lab: &Lab, flags: &[&str]) -> Running {
     let daemon = lab.bare(["egress", "daemon"]).args(flags).spawn();
     wait_until("the daemon answers", || say(lab, User::Root, &[json!(null)]).contains("Failed"));
     daemon

@@ -49,6 +49,16 @@ fn each_kind_of_traffic_gets_its_own_tight_rule() {
 }
 
 #[test]
+fn an_ordinary_user_learns_through_sudo_and_owns_the_file() {
+    let lab = Lab::new();
+    crate::support::grant_sudo(&lab);
+    let learning = lab.bare(["egress", "learn", "-o", POLICY, "--"]).args(FETCH.split(' '));
+    learning.user(User::Ordinary).run().assert_success();
+    lab.bare(["stat", "-c", "%U", POLICY]).run().assert_stdout_has(USER_NAME);
+    under_the_policy(&lab, FETCH).assert_success().assert_no_denial();
+}
+
+#[test]
 fn internal_ranges_stay_shut_and_are_at_most_suggested() {
     let lab = Lab::new();
     let script = format!(

@@ -105,8 +105,8 @@ fn request(question: &Question) -> String {
     let Question { code, name, .. } = question;
     let bold = |text: &str| format!("\x1b[1m{text}\x1b[0m");
     format!(
-        "egress: the sandbox is paused, and asks to reach {}\n{}\
-         With no answer in {} seconds, it is denied. Type\n  \
+        "egress: the sandbox is paused, and asks to reach {}\n{}\n\
+         Type one of these, or in {} seconds it is denied:\n  \
          {}      to allow one connection\n  \
          {}  to allow it for this run\n  \
          {}           to refuse\n",

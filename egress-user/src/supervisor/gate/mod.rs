@@ -32,6 +32,8 @@ const MAX_PENDING: usize = 8;
 const MAX_QUESTIONS_A_MINUTE: usize = 20;
 const MINUTE: Duration = Duration::from_secs(60);
 const REFUSALS_KEPT: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+/// Half of the hash, with which a link still fits in 80 columns.
+const SIGNATURE_BYTES: usize = 16;
 const CODE_LEN: usize = 6;
 /// No two of these look alike.
 const CODE_LETTERS: &[u8] = b"23456789abcdefghjkmnpqrstuvwxyz";
@@ -152,7 +154,8 @@ impl Gate {
             expires: Timestamp::now() + self.timeout,
             link: String::new(),
         };
-        let signature = hex::encode(self.signer(&question)?.finalize().into_bytes());
+        let signature =
+            hex::encode(&self.signer(&question)?.finalize().into_bytes()[..SIGNATURE_BYTES]);
         question.link =
             format!("http://127.0.0.1:{}/{}/{signature}", self.page_port, question.code);
         worker.journal.borrow().notify(Notice::Question(question.clone()));
@@ -168,9 +171,10 @@ impl Gate {
     fn question_at(&self, path: &str) -> Option<Question> {
         let (code, signature) = path.strip_prefix('/')?.split_once('/')?;
         let question = self.pending().into_iter().find(|question| question.code == code)?;
-        let is_canonical = !signature.bytes().any(|digit| digit.is_ascii_uppercase());
+        let is_canonical = signature.len() == 2 * SIGNATURE_BYTES
+            && !signature.bytes().any(|digit| digit.is_ascii_uppercase());
         self.signer(&question)?
-            .verify_slice(&hex::decode(signature).ok()?)
+            .verify_truncated_left(&hex::decode(signature).ok()?)
             .ok()
             .filter(|()| is_canonical)?;
         Some(question)

@@ -94,14 +94,17 @@ fn evidence(question: &Question) -> Markup {
             @for (label, value) in question.facts() { dt { (label) } dd { (value) } }
             dt { "code" } dd { (question.code) }
         }
-        p { "Whatever the sandbox can read, it could send there. With no answer in " (question.seconds_left()) " seconds, the request is denied." }
+        p { "Whatever the sandbox can read, it could send there." }
         form method="post" {
-            label { input type="checkbox" name="term" value="run"; " For the rest of the run, not only once" }
+            label { input type="radio" name="term" value="once" checked; "For one connection" }
+            label { input type="radio" name="term" value="run"; "For the rest of this run" }
             div {
                 button name="answer" value="refuse" { "Refuse" }
-                button.allow name="answer" value="allow" { "Allow" }
+                button name="answer" value="allow" { "Allow" }
             }
         }
+        .time style={ "animation-duration: " (question.seconds_left()) "s" } {}
+        small { "With no answer when the bar runs out, the request is denied." }
     }
 }
 
@@ -113,7 +116,7 @@ fn page(content: &Markup) -> Markup {
             meta name="viewport" content="width=device-width, initial-scale=1";
             title { "egress" }
             style { (PreEscaped(include_str!("page.css"))) }
-            main { (content) }
+            main { header { "egress" } (content) }
         }
     }
 }

@@ -1,9 +1,11 @@
 //! The prompt at the terminal.
 
 use super::*;
-use egress_tests::{Terminal, unix_sockets_are_closed};
+use crate::daemon::start_daemon;
+use crate::support::grant_sudo;
+use egress_tests::{Terminal, User, unix_sockets_are_closed};
 
-const READY: &str = "to refuse\r\n> ";
+const READY: &str = "\r\n> ";
 const FETCH: &str = "curl -sS https://unlisted.example/";
 
 fn on_terminal(lab: &Lab, script: &str) -> Terminal {
@@ -30,6 +32,23 @@ fn the_code_allows_once_or_for_the_run() {
     }
     terminal.finish().assert_success();
     assert_eq!(lab.take_received().hosts(), [UNLISTED; 3]);
+}
+
+#[test]
+fn an_ordinary_user_is_asked_through_sudo_and_through_the_daemon() {
+    let lab = Lab::new();
+    let assert_asked = || {
+        let run = lab.bare(["egress-run"]).args(ASK).args(["--"]).args(FETCH.split(' '));
+        let mut terminal = run.user(User::Ordinary).spawn_on_terminal();
+        let request = prompted(&lab, &mut terminal);
+        terminal.type_text(&format!("{}\r", request.code));
+        terminal.finish().assert_success().assert_stdout_has(GREETING);
+    };
+    grant_sudo(&lab);
+    assert_asked();
+    lab.write("/etc/sudoers", "");
+    let _daemon = start_daemon(&lab, &[]);
+    assert_asked();
 }
 
 #[test]
