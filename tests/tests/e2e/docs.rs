@@ -53,6 +53,11 @@ fn commands() {
 }
 
 #[test]
+fn ask() {
+    run(include_str!("../../../docs/ask.md"));
+}
+
+#[test]
 fn log() {
     run(include_str!("../../../docs/log.md"));
 }
