@@ -202,3 +202,18 @@ fn control_characters_in_a_process_name_stay_text() {
         assert!(!shown.contains(['\x1b', '\r']), "{shown:?}");
     }
 }
+
+#[test]
+fn something_attached_can_ask_too() {
+    let lab = Lab::new();
+    let target = live::Target::new(&lab, "service");
+    let mut probe = target.probe();
+    target.attach(&ASK);
+    probe.0.write_line(&format!("get {UNLISTED}:80"));
+    let request = request_for(&lab, UNLISTED);
+    let page = request.link.split('/').nth(2).expect("an address");
+    let post = ["curl", "-sS", "-d", "answer=allow", &request.link];
+    lab.bare(post).run().assert_stdout_has("allowed once");
+    assert_eq!(probe.0.read_line(), "200");
+    probe.expect(format!("connect {page}"), "EPERM");
+}
