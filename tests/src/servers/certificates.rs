@@ -30,8 +30,9 @@ pub fn issue(names: &[&str]) -> (Certificate, KeyPair) {
     (certificate, key)
 }
 
+/// The default curve is many times slower, which would hide what the benchmark looks for.
 fn new_key() -> KeyPair {
-    KeyPair::generate().expect("generate a key")
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("generate a key")
 }
 
 /// Named, because another crate in the same build may switch on a second provider.

@@ -11,6 +11,8 @@ use egress_tests::plan::CA_BUNDLE;
 use egress_tests::servers::certificates::crypto_provider;
 use egress_tests::traffic::{Cut, Protocol, Resource, now};
 use rustls::client::Resumption;
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -31,7 +33,9 @@ impl Client {
     pub fn new() -> Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(CA_BUNDLE)?)?;
-        let mut tls = ClientConfig::builder_with_provider(Arc::new(crypto_provider()))
+        // The quickest handshake in common use, so that it hides the least.
+        let provider = CryptoProvider { kx_groups: vec![kx_group::X25519], ..crypto_provider() };
+        let mut tls = ClientConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();
