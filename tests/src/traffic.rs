@@ -64,6 +64,8 @@ pub enum Request {
     Release,
     /// Looks up the numbered names of `zone`, with `at_once` queries under way. Gives a [`Tally`].
     Flood { zone: String, numbers: Range<u32>, at_once: u32 },
+    /// Sends queries for the numbered names of `zone`, and waits for no answer.
+    Spray { zone: String, numbers: Range<u32> },
 }
 
 /// How often each thing happened: `ok`, the name of an error, or a DNS response code.

@@ -16,6 +16,11 @@ pub fn name(zone: &str, number: u32) -> String {
     format!("n{number}.{zone}")
 }
 
+/// The reverse of [`name`].
+pub fn number(name: &str) -> Option<u32> {
+    name.strip_prefix('n')?.split_once('.')?.0.parse().ok()
+}
+
 /// What [`name`] resolves to, in any zone.
 pub fn address(number: u32) -> Ipv4Addr {
     Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + number)
@@ -46,8 +51,7 @@ fn respond(query: &[u8]) -> Option<Vec<u8>> {
 
 fn resolve(name: &str) -> Option<Ipv4Addr> {
     let name = name.trim_end_matches('.').to_ascii_lowercase();
-    let number = || name.strip_prefix('n')?.split_once('.')?.0.parse().ok();
-    match number() {
+    match number(&name) {
         Some(number) => Some(address(number)),
         None => if name == LISTED { LISTED_V4 } else { UNLISTED_V4 }.parse().ok(),
     }

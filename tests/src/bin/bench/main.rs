@@ -57,7 +57,10 @@ fn main() -> anyhow::Result<()> {
     for table in &tables {
         table.targets.iter().for_each(|target| println!("  {}: {target}", table.title));
     }
-    println!("\nTook {} s. Brackets hold the 95% interval of a median.", start.elapsed().as_secs());
+    println!(
+        "\nTook {} s. Brackets hold the 95% interval of a median, or the range of up to 8 rounds.",
+        start.elapsed().as_secs()
+    );
     if options.chart {
         std::fs::write(chart::PATH, chart::draw(&tables)?)?;
     }

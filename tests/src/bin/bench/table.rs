@@ -10,8 +10,8 @@ const SAMPLES_FOR_P99: usize = 100;
 pub struct Table {
     pub title: String,
     pub unit: &'static str,
-    /// Ratios are to the first.
     pub rows: Vec<Row>,
+    shows_ratios: bool,
     pub targets: Vec<Target>,
 }
 
@@ -36,7 +36,18 @@ pub enum Bound {
 
 impl Table {
     pub fn new(title: impl Into<String>, unit: &'static str) -> Self {
-        Self { title: title.into(), unit, rows: Vec::new(), targets: Vec::new() }
+        Self {
+            title: title.into(),
+            unit,
+            rows: Vec::new(),
+            shows_ratios: true,
+            targets: Vec::new(),
+        }
+    }
+
+    /// For rows whose ratio would mean nothing.
+    pub fn unrelated(self) -> Self {
+        Self { shows_ratios: false, ..self }
     }
 
     /// Gives each subject a turn in each round, so that the machine's moods fall on all alike.
@@ -63,8 +74,13 @@ impl Table {
 
     /// Adds a row that was measured once.
     pub fn add(&mut self, label: impl fmt::Display, value: f64) {
+        self.add_samples(label, vec![value]);
+    }
+
+    /// Adds a row of one round.
+    pub fn add_samples(&mut self, label: impl fmt::Display, samples: Vec<f64>) {
         let mut row = Row::new(label.to_string());
-        row.add_round(vec![value]);
+        row.add_round(samples);
         self.rows.push(row);
     }
 
@@ -90,7 +106,7 @@ impl Table {
     }
 
     /// The row's ratio to the first, taken round by round.
-    pub fn ratio(&self, row: &Row) -> Estimate {
+    fn ratio(&self, row: &Row) -> Estimate {
         let pairs = row.rounds.iter().zip(&self.rows[0].rounds);
         Estimate::of(&pairs.map(|(of, to)| of / to).collect::<Vec<_>>())
     }
@@ -110,12 +126,15 @@ impl Row {
 impl fmt::Display for Table {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let title = format!("{} ({})", self.title, self.unit);
-        write!(out, "{title:48} {:28} {:>8}  ratio to the first", "median", "p99")?;
+        let ratios = if self.shows_ratios { "  ratio to the first" } else { "" };
+        write!(out, "{title:48} {:28} {:>8}{ratios}", "median", "p99")?;
         for row in &self.rows {
             let has_tail = row.samples.len() >= SAMPLES_FOR_P99;
             let p99 = if has_tail { figure(quantile(&row.samples, 0.99)) } else { "-".into() };
-            let (median, ratio) = (Estimate::of(&row.rounds), self.ratio(row));
-            write!(out, "\n  {:46} {median:28} {p99:>8}  {ratio}", row.label)?;
+            write!(out, "\n  {:46} {:28} {p99:>8}", row.label, Estimate::of(&row.rounds))?;
+            if self.shows_ratios {
+                write!(out, "  {}", self.ratio(row))?;
+            }
         }
         Ok(())
     }

@@ -56,6 +56,14 @@ pub fn flood(zone: &str, mut numbers: Range<u32>, at_once: u32) -> Result<Tally>
     }
 }
 
+pub fn spray(zone: &str, numbers: Range<u32>) -> Result<()> {
+    let socket = connect(server()?)?;
+    for number in numbers {
+        socket.send(&query(&numbered_dns::name(zone, number)))?;
+    }
+    Ok(())
+}
+
 fn query(name: &str) -> Vec<u8> {
     dns::query(dns::name(name), RecordType::A)
 }

@@ -27,6 +27,7 @@ fn main() -> Result<()> {
             Request::Hold { to, count } => json!(connections::hold(to, count, &mut held)?),
             Request::CountHeld => json!(connections::count_open(&held)),
             Request::Release => json!(held.clear()),
+            Request::Spray { zone, numbers } => json!(lookups::spray(&zone, numbers)?),
             Request::Flood { zone, numbers, at_once } => {
                 json!(lookups::flood(&zone, numbers, at_once)?)
             }

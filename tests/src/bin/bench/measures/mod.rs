@@ -3,6 +3,7 @@
 mod check;
 mod commands;
 mod connections;
+mod flood;
 mod lookups;
 mod memory;
 mod revoke;
@@ -44,6 +45,8 @@ pub enum Measure {
     Many,
     /// How soon `egress revoke` stops a download
     Revoke,
+    /// A million denied connects, and floods of lookups
+    Flood,
     /// Connections and lookups under 100,000 rules and 50,000 grants
     Scale,
     /// Start-up as the list grows
@@ -74,6 +77,7 @@ impl Measure {
             Self::Memory => memory::one(run),
             Self::Many => memory::many(run),
             Self::Revoke => revoke::during_download(run),
+            Self::Flood => flood::each_kind(run),
             Self::Scale => scale::traffic(run),
             Self::StartScale => scale::start(run),
             Self::Check => check::command(run),
