@@ -162,6 +162,8 @@ impl Stage {
     pub const ABORTING: Self = Self(6);
     /// It is one of the supervisor's own, for a [`Service`].
     pub const SERVICE: Self = Self(7);
+    /// There is no such socket.
+    pub const ABSENT: Self = Self(8);
 }
 
 /// What is kept with each IP socket of the sandbox. An accepted socket starts with a copy of its
@@ -183,7 +185,7 @@ pub struct Socket {
     pub labels: u32,
     /// Non-zero while `event` waits for the first datagram, or for the name in a hello.
     pub unreported: u32,
-    pub last_sent_to: Endpoint,
+    _padding: u32,
     pub name_key_bits: u32,
     pub name_key: NameKey,
     /// The connection's decision. `name` follows it so that both go to the ring buffer in one copy.

@@ -12,9 +12,9 @@ pub enum Protocol {
 
 /// A protocol and a port number, laid out so that byte order is numeric order and a run of ports
 /// is a few prefixes in a trie.
-#[repr(C, align(4))]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
-pub struct Port([u8; 4]);
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Port(u32);
 
 impl Port {
     pub const HTTP: Self = Self::tcp(80);
@@ -39,12 +39,12 @@ impl Port {
     }
 
     pub const fn from_index(index: u32) -> Self {
-        Self(index.to_be_bytes())
+        Self(index.to_be())
     }
 
     /// This port's place in the order of all ports. The ports of one protocol are consecutive.
     pub const fn index(self) -> u32 {
-        u32::from_be_bytes(self.0)
+        u32::from_be(self.0)
     }
 
     pub const fn number(self) -> u16 {
@@ -52,7 +52,7 @@ impl Port {
     }
 
     pub const fn protocol_number(self) -> u8 {
-        self.0[1]
+        (self.index() >> 16) as u8
     }
 
     pub const fn protocol(self) -> Option<Protocol> {
@@ -67,5 +67,17 @@ impl Port {
     #[inline(always)]
     pub const fn carries_name(self) -> bool {
         self.index() == Self::HTTP.index() || self.index() == Self::HTTPS.index()
+    }
+}
+
+impl Ord for Port {
+    fn cmp(&self, other: &Self) -> core::cmp::Ordering {
+        self.index().cmp(&other.index())
+    }
+}
+
+impl PartialOrd for Port {
+    fn partial_cmp(&self, other: &Self) -> Option<core::cmp::Ordering> {
+        Some(self.cmp(other))
     }
 }

@@ -25,7 +25,7 @@ const NETLINK_USERSOCK: i32 = 2;
 pub fn ip_socket(socket: NewSocket) -> Pass {
     match (socket.kind(), socket.protocol()) {
         (SOCK_STREAM, TCP) | (SOCK_DGRAM, UDP) => {
-            SOCKETS.create(socket.handle())?.event.process = sys::current_process();
+            sys::note_current_process(&mut SOCKETS.create(socket.handle())?.event.process);
             Some(())
         }
         // Its extra paths go where the server says. Programs try it first and then use TCP.

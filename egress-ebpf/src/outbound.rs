@@ -72,7 +72,7 @@ fn datagram(packet: &Packet, owner: FullSocket, socket: &mut Socket) -> Pass {
 #[inline(always)]
 fn has_true_source(packet: &Packet) -> Pass {
     let source = packet.source.address;
-    (source.is_v4() || rules::class_of(source).is_local()).then_some(())
+    (source.is_v4() || rules::class_of(&source).is_local()).then_some(())
 }
 
 #[inline(always)]

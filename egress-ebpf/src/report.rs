@@ -14,23 +14,20 @@ const RESERVED_BYTES: u64 = EVENT_BYTES as u64 / 8;
 pub fn refusal_of_this_call(reason: Reason) -> Event {
     let mut event = Event::default();
     event.set_decision(Decision::Deny(reason));
-    event.process = sys::current_process();
+    sys::note_current_process(&mut event.process);
     event
 }
 
 #[inline(always)]
 pub fn send(event: &mut Event) {
-    if let Some(wake) = make_room(event) {
-        count_if_lost(EVENTS.output(event, wake), event);
-    }
+    deliver(event, 0);
 }
 
 /// Sends the socket's event with the name that it showed.
 #[inline(always)]
 pub fn send_named(socket: &mut Socket) {
-    if let Some(wake) = make_room(&mut socket.event) {
-        count_if_lost(EVENTS.output_named(socket, wake), &socket.event);
-    }
+    let name_len = socket.event.name_len;
+    deliver(&mut socket.event, name_len);
 }
 
 /// Drops a packet for the reason in `socket.event`, and has the supervisor abort its socket.
@@ -48,40 +45,31 @@ pub fn abort(owner: FullSocket, socket: &mut Socket) -> Pass {
 
 /// Drops a packet. If its socket is `REFUSED`, tries to tell the supervisor, as it will again for
 /// each retransmission until there is room.
-#[inline(always)]
+#[inline(never)]
 pub fn abort_refused(owner: FullSocket, socket: &mut Socket) -> Pass {
     if socket.stage == Stage::REFUSED {
         socket.event.marks |= Marks::ABORT;
         socket.event.time = sys::now();
         socket.event.handle = owner.bound_interface().into();
         socket.event.local = owner.local();
-        if EVENTS.output_named(socket, true) {
+        if EVENTS.output(&socket.event, socket.event.name_len, true) {
             socket.stage = Stage::ABORTING;
         }
     }
     None
 }
 
-/// Dates the event. If there is room for it, says whether it should wake the supervisor.
-#[inline(always)]
-fn make_room(event: &mut Event) -> Option<bool> {
-    let counters = COUNTERS.get()?;
+#[inline(never)]
+fn deliver(event: &mut Event, name_len: u8) {
+    let Some(counters) = COUNTERS.get() else { return };
     event.time = sys::now();
     let waiting = EVENTS.waiting_bytes();
-    if waiting >= EVENT_BYTES as u64 - RESERVED_BYTES {
-        count_if_lost(false, event);
-        return None;
-    }
     let due = event.time.wrapping_sub(counters.last_wakeup) > WAKEUP_INTERVAL_NANOS;
     if due {
         counters.last_wakeup = event.time;
     }
-    Some(sys::opaque(u32::from(due || waiting > RESERVED_BYTES)) != 0)
-}
-
-#[inline(always)]
-fn count_if_lost(sent: bool, event: &Event) {
-    if !sent && let Some(counters) = COUNTERS.get() {
+    let has_room = waiting < EVENT_BYTES as u64 - RESERVED_BYTES;
+    if !(has_room && EVENTS.output(event, name_len, due || waiting > RESERVED_BYTES)) {
         sys::add(&mut counters.lost, 1);
         sys::add(&mut counters.lost_refusals, u64::from(!event.passed()));
     }

@@ -1,7 +1,8 @@
 //! Looks up what the policy and the grants say about an address, a port or a name.
 
 use crate::maps::{ADDRESSES, CLASSES, DENIED_NAMES, GRANTED_NAMES, PORTS};
-use crate::sys::opaque;
+use crate::sys::{forget, opaque};
+use egress_common::event::Event;
 use egress_common::maps::{AddressKey, Endpoint, PortKey, Scope, Socket, TableId};
 use egress_common::{Access, Address, Class, Facts, Port};
 
@@ -12,8 +13,14 @@ pub struct Rules {
 }
 
 #[inline(always)]
-pub fn class_of(address: Address) -> Class {
-    Class::from_code(opaque(CLASSES.find(address).map_or(0, |code| *code)))
+pub fn class_of(address: &Address) -> Class {
+    Class::from_code(opaque(CLASSES.find(*address).map_or(0, |code| *code)))
+}
+
+#[inline(always)]
+pub fn decide(facts: &Facts, event: &mut Event) {
+    event.set_decision(facts.decide());
+    forget(event);
 }
 
 impl Rules {
@@ -23,7 +30,7 @@ impl Rules {
         let rules = self.access(Scope::RULES, &address, remote.port);
         let access = opaque(rules | self.access(Scope::ANY_NAME, &address, remote.port));
         let translated = opaque(u32::from(remote.address.translated().is_some())) != 0;
-        Facts { class: class_of(address), translated, access, served_inside: false }
+        Facts { class: class_of(&address), translated, access, served_inside: false }
     }
 
     #[inline(always)]
@@ -46,13 +53,13 @@ impl Rules {
         opaque(granted | denied)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn access(self, scope: Scope, address: &Address, port: Port) -> Access {
         let key = AddressKey { generation: self.generation, scope, address: *address };
-        opaque(ADDRESSES.find(key).map_or(Access::empty(), |entry| {
+        ADDRESSES.find(key).map_or(Access::empty(), |entry| {
             entry.used = 1;
             self.by_port(entry.table, port)
-        }))
+        })
     }
 
     #[inline(always)]

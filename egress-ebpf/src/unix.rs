@@ -10,7 +10,7 @@ use egress_common::Reason;
 /// cgroup when it makes the first call, which fails to show it that this hook is in force.
 #[inline(always)]
 pub fn only_by_the_broker() -> Pass {
-    let (broker, caller) = (UNIX_BROKER.get()?, sys::current_process().pid);
+    let (broker, caller) = (UNIX_BROKER.get()?, sys::current_pid());
     if *broker == 0 {
         *broker = caller;
         return None;

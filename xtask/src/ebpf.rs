@@ -73,6 +73,10 @@ fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<xshell::Cmd<'a>> {
     let remap = |from: &Path, to| format!("--remap-path-prefix={}={to}", from.display());
     let flags = [
         "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
+        // Every start waits for the verifier, so the programs are kept short: 32-bit instructions,
+        // and memory filled by words in place of a call to a loop over bytes.
+        "-Ctarget-cpu=v3".to_owned(),
+        "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
         "-Cdebuginfo=2".to_owned(),
         "-Clink-arg=--btf".to_owned(),
         format!("-Clinker={}", cache::cargo_tool(sh, "bpf-linker", LINKER_VERSION)?.display()),

@@ -128,29 +128,12 @@ impl Ring {
         unsafe { helper::bpf_ringbuf_query(self.as_ptr(), BPF_RB_AVAIL_DATA.into()) }
     }
 
+    /// Sends the event, and the `name_len` bytes that follow it in its [`Socket`].
     #[inline(always)]
-    pub fn output(&self, event: &Event, wake: bool) -> bool {
-        self.output_bytes(from_ref(event).cast(), size_of::<Event>(), wake)
-    }
-
-    /// Sends the socket's event and the name that follows it.
-    #[inline(always)]
-    pub fn output_named(&self, socket: &Socket, wake: bool) -> bool {
-        let start = from_ref(socket).wrapping_byte_add(core::mem::offset_of!(Socket, event));
-        self.output_bytes(
-            start.cast(),
-            size_of::<Event>() + usize::from(socket.event.name_len),
-            wake,
-        )
-    }
-
-    #[inline(always)]
-    fn output_bytes(&self, start: *const c_void, len: usize, wake: bool) -> bool {
+    pub fn output(&self, event: &Event, name_len: u8, wake: bool) -> bool {
         let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+        let (start, len) = (from_ref(event).cast_mut().cast(), size_of::<Event>() as u64 + u64::from(name_len));
         // SAFETY: verified. The helper only reads the bytes.
-        unsafe {
-            helper::bpf_ringbuf_output(self.as_ptr(), start.cast_mut(), len as u64, flags.into())
-                == 0
-        }
+        unsafe { helper::bpf_ringbuf_output(self.as_ptr(), start, len, flags.into()) == 0 }
     }
 }

@@ -31,12 +31,16 @@ pub fn now() -> u64 {
 }
 
 #[inline(always)]
-pub fn current_process() -> Process {
+pub fn current_pid() -> u32 {
+    (aya_ebpf::helpers::bpf_get_current_pid_tgid() >> 32) as u32
+}
+
+#[inline(always)]
+pub fn note_current_process(process: &mut Process) {
     let ids = aya_ebpf::helpers::bpf_get_current_pid_tgid();
-    let mut process = Process { pid: (ids >> 32) as u32, thread: ids as u32, comm: [0; 16] };
+    (process.pid, process.thread) = ((ids >> 32) as u32, ids as u32);
     // SAFETY: the helper writes at most the size that it is given.
     unsafe { helper::bpf_get_current_comm(process.comm.as_mut_ptr().cast(), 16) };
-    process
 }
 
 #[inline(always)]

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
+use std::sync::Mutex;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 /// Built by `cargo xtask build-ebpf`.
@@ -81,61 +82,26 @@ impl Programs {
         object.relocate_maps(numbered, &code)?;
         object.relocate_calls(&code)?;
 
-        let load = |name: &str, hook_id: u32| -> Result<(Option<u32>, OwnedFd)> {
-            let program = object
-                .programs
-                .get(name)
-                .with_context(|| format!("the embedded object has no {name}"))?;
-            let (kind, attach_type) = placement(name, &program.section)?;
-            let function = &object.functions[&program.function_key()];
-            let load = Load {
-                name,
-                program,
-                function,
-                btf: btf.as_fd(),
-                kind,
-                attach_type: attach_type.unwrap_or(0),
-                hook_id,
-            };
-            Ok((attach_type, verify(&load)?))
+        let verifier = Verifier { object: &object, btf: btf.as_fd() };
+        let is_set_apart = |name: &&str| {
+            [GATE, DEVICES].iter().chain(&SECURITY_HOOKS).chain(&BROKER_HOOKS).any(|other| other == name)
         };
-        let hook = |name: &str, hook_id| {
-            load(name, hook_id).map(|(attach_type, fd)| (attach_type.unwrap_or(0), fd))
-        };
-        let is_optional = |name: &&String| {
-            [GATE, DEVICES]
-                .iter()
-                .chain(&SECURITY_HOOKS)
-                .chain(&BROKER_HOOKS)
-                .any(|other| other == name)
-        };
-        let mut hooks = object
-            .programs
-            .keys()
-            .filter(|name| !is_optional(name))
-            .map(|name| hook(name, 0))
-            .collect::<Result<Vec<_>>>()?;
+        let mut names: Vec<_> = object.programs.keys().map(String::as_str).filter(|name| !is_set_apart(name)).collect();
+        names.extend((purpose == Purpose::Command).then_some(DEVICES));
+        names.sort_by_key(|name| verifier.size(name));
 
-        // A kernel may lack or forbid either set. The command's init tries for real which is in
-        // force, and with neither it allows no unix socket.
-        let security = lsm::hook_ids(&SECURITY_HOOKS).and_then(|ids| {
-            ids.iter().map(|(name, id)| hook(name, *id)).collect::<Result<Vec<_>>>()
-        });
-        let without_lsm =
-            security.map(|loaded| hooks.extend(loaded)).err().map(|error| format!("{error:#}"));
-        if purpose == Purpose::Command {
-            hooks.push(hook(DEVICES, 0)?);
-            if without_lsm.is_some() {
-                hooks.extend(
-                    BROKER_HOOKS
-                        .iter()
-                        .map(|name| hook(name, 0))
-                        .collect::<Result<Vec<_>>>()
-                        .unwrap_or_default(),
-                );
-            }
-        }
-        Ok(Self { maps, hooks, resolver_gate: load(GATE, 0)?.1, without_lsm })
+        // The verifier is most of start-up, so two threads share the work, the largest first.
+        let waiting = Mutex::new(names);
+        let next = || waiting.lock().ok()?.pop();
+        let work = || std::iter::from_fn(next).map(|name| verifier.hook(name, 0)).collect::<Result<Vec<_>>>();
+        std::thread::scope(|scope| {
+            let helper = std::thread::Builder::new().spawn_scoped(scope, work)?;
+            let (mut hooks, without_lsm) = verifier.unix_hooks(purpose);
+            hooks.extend(work()?);
+            let (_, resolver_gate) = verifier.hook(GATE, 0)?;
+            hooks.extend(helper.join().ok().context("a thread panicked")??);
+            Ok(Self { maps, hooks, resolver_gate, without_lsm })
+        })
     }
 
     /// The programs stay until they are detached or the cgroup is removed.
@@ -206,37 +172,57 @@ fn object_digest() -> u64 {
     hasher.finish()
 }
 
-fn placement(name: &str, section: &ProgramSection) -> Result<(bpf_prog_type, Option<u32>)> {
-    let (kind, attach_type): (_, bpf_attach_type) = match section {
-        ProgramSection::SocketFilter => {
-            return Ok((bpf_prog_type::BPF_PROG_TYPE_SOCKET_FILTER, None));
+/// A relocated object, ready for the kernel.
+struct Verifier<'a> {
+    object: &'a Object,
+    btf: BorrowedFd<'a>,
+}
+
+impl Verifier<'_> {
+    fn size(&self, name: &str) -> usize {
+        self.object.functions[&self.object.programs[name].function_key()].instructions.len()
+    }
+
+    /// Loads one program, and gives it with its attach type.
+    fn hook(&self, name: &str, hook_id: u32) -> Result<(u32, OwnedFd)> {
+        let program = &self.object.programs[name];
+        let function = &self.object.functions[&program.function_key()];
+        let (kind, attach_type) = placement(name, &program.section)?;
+        let load = Load { name, program, function, btf: self.btf, kind, attach_type, hook_id };
+        Ok((attach_type, verify(&load)?))
+    }
+
+    /// The security hooks; or else why not, and the broker's. A kernel may lack or forbid both
+    /// sets. The command's init tries for real which is in force, and with neither it allows no
+    /// unix socket.
+    fn unix_hooks(&self, purpose: Purpose) -> (Vec<(u32, OwnedFd)>, Option<String>) {
+        let ids = lsm::hook_ids(&SECURITY_HOOKS);
+        match ids.and_then(|ids| ids.iter().map(|(name, id)| self.hook(name, *id)).collect()) {
+            Ok(hooks) => (hooks, None),
+            Err(error) => {
+                let wanted = BROKER_HOOKS.iter().filter(|_| purpose == Purpose::Command);
+                let hooks: Result<_> = wanted.map(|name| self.hook(name, 0)).collect();
+                (hooks.unwrap_or_default(), Some(format!("{error:#}")))
+            }
         }
-        _ if name == BROKER_HOOKS[0] => (
-            bpf_prog_type::BPF_PROG_TYPE_CGROUP_SOCK_ADDR,
-            bpf_attach_type::BPF_CGROUP_UNIX_CONNECT,
-        ),
-        _ if name == BROKER_HOOKS[1] => (
-            bpf_prog_type::BPF_PROG_TYPE_CGROUP_SOCK_ADDR,
-            bpf_attach_type::BPF_CGROUP_UNIX_SENDMSG,
-        ),
-        ProgramSection::LsmCgroup => {
-            (bpf_prog_type::BPF_PROG_TYPE_LSM, bpf_attach_type::BPF_LSM_CGROUP)
-        }
-        ProgramSection::CgroupDevice => {
-            (bpf_prog_type::BPF_PROG_TYPE_CGROUP_DEVICE, bpf_attach_type::BPF_CGROUP_DEVICE)
-        }
-        ProgramSection::CgroupSock { attach_type } => {
-            (bpf_prog_type::BPF_PROG_TYPE_CGROUP_SOCK, (*attach_type).into())
-        }
-        ProgramSection::CgroupSockAddr { attach_type } => {
-            (bpf_prog_type::BPF_PROG_TYPE_CGROUP_SOCK_ADDR, (*attach_type).into())
-        }
-        ProgramSection::CgroupSkb { attach_type: Some(attach_type) } => {
-            (bpf_prog_type::BPF_PROG_TYPE_CGROUP_SKB, (*attach_type).into())
-        }
+    }
+}
+
+fn placement(name: &str, section: &ProgramSection) -> Result<(bpf_prog_type, u32)> {
+    use bpf_attach_type::*;
+    use bpf_prog_type::*;
+    let (kind, attach_type) = match section {
+        ProgramSection::SocketFilter => return Ok((BPF_PROG_TYPE_SOCKET_FILTER, 0)),
+        _ if name == BROKER_HOOKS[0] => (BPF_PROG_TYPE_CGROUP_SOCK_ADDR, BPF_CGROUP_UNIX_CONNECT),
+        _ if name == BROKER_HOOKS[1] => (BPF_PROG_TYPE_CGROUP_SOCK_ADDR, BPF_CGROUP_UNIX_SENDMSG),
+        ProgramSection::LsmCgroup => (BPF_PROG_TYPE_LSM, BPF_LSM_CGROUP),
+        ProgramSection::CgroupDevice => (BPF_PROG_TYPE_CGROUP_DEVICE, BPF_CGROUP_DEVICE),
+        ProgramSection::CgroupSock { attach_type } => (BPF_PROG_TYPE_CGROUP_SOCK, (*attach_type).into()),
+        ProgramSection::CgroupSockAddr { attach_type } => (BPF_PROG_TYPE_CGROUP_SOCK_ADDR, (*attach_type).into()),
+        ProgramSection::CgroupSkb { attach_type: Some(attach_type) } => (BPF_PROG_TYPE_CGROUP_SKB, (*attach_type).into()),
         other => bail!("the embedded object has a program of an unknown kind: {other:?}"),
     };
-    Ok((kind, Some(attach_type as u32)))
+    Ok((kind, attach_type as u32))
 }
 
 /// Loads with no log, which is faster, and asks for one only to explain a refusal.
