@@ -37,9 +37,8 @@ bitflags::bitflags! {
 pub struct Event {
     /// Nanoseconds on the monotonic clock.
     pub time: u64,
-    /// For `Reason::UnixSocket`, the cookie of the socket outside. Otherwise the interface that
-    /// the socket to abort is bound to.
-    pub handle: u64,
+    /// The cookie of the socket to abort, or for `Reason::UnixSocket` of the socket outside.
+    pub cookie: u64,
     /// The destination as the program asked for it.
     pub remote: Endpoint,
     pub local: Endpoint,
@@ -47,7 +46,8 @@ pub struct Event {
     pub marks: Marks,
     reason: u8,
     pub name_len: u8,
-    _padding: u32,
+    /// What the socket to abort is bound to.
+    pub interface: u32,
 }
 
 impl Event {

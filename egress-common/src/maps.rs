@@ -185,7 +185,8 @@ pub struct Socket {
     pub labels: u32,
     /// Non-zero while `event` waits for the first datagram, or for the name in a hello.
     pub unreported: u32,
-    _padding: u32,
+    /// Non-zero once `@self` has let this UDP socket send.
+    pub sends_inside: u32,
     pub name_key_bits: u32,
     pub name_key: NameKey,
     /// The connection's decision. `name` follows it so that both go to the ring buffer in one copy.
@@ -201,7 +202,9 @@ pub const REFUSED_PORT: u16 = 49151;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Caller {
+    pub socket_cookie: u64,
     pub asked: Endpoint,
+    pub interface: u32,
     pub process: Process,
 }
 

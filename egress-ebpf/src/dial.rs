@@ -49,10 +49,16 @@ pub fn judge<const V4: bool>(call: AddressCall<V4>, kind: Call) -> Pass {
 
 /// Puts the decision in the socket's event, and gives the stage that follows from it.
 #[inline(always)]
-fn decide<const V4: bool>(call: AddressCall<V4>, socket: &mut Socket, rules: Rules, is_tcp: bool) -> Stage {
+fn decide<const V4: bool>(
+    call: AddressCall<V4>,
+    socket: &mut Socket,
+    rules: Rules,
+    is_tcp: bool,
+) -> Stage {
     let remote = &socket.event.remote;
     if !is_tcp {
-        let peer = UdpPeer { socket_cookie: call.cookie(), generation: rules.generation, peer: *remote };
+        let peer =
+            UdpPeer { socket_cookie: call.cookie(), generation: rules.generation, peer: *remote };
         if UDP_PEERS.get(&peer).is_some() {
             // It is a reply to a peer that a `listen` rule let in, which has been reported.
             return Stage::IDLE;
@@ -70,6 +76,9 @@ fn decide<const V4: bool>(call: AddressCall<V4>, socket: &mut Socket, rules: Rul
     }
     let port = remote.port;
     rules::decide(&facts, &mut socket.event);
+    if !is_tcp {
+        socket.sends_inside |= u32::from(socket.event.marks.contains(Marks::INSIDE));
+    }
     sys::opaque(match () {
         () if !socket.event.passed() => Stage::REFUSED,
         () if !is_tcp => Stage::OPEN,
@@ -82,7 +91,13 @@ fn decide<const V4: bool>(call: AddressCall<V4>, socket: &mut Socket, rules: Rul
 
 /// Lets the call go to the address that it names, or refuses it.
 #[inline(always)]
-fn conclude<const V4: bool>(call: AddressCall<V4>, socket: &mut Socket, kind: Call, stage: Stage, is_repeat: bool) -> Pass {
+fn conclude<const V4: bool>(
+    call: AddressCall<V4>,
+    socket: &mut Socket,
+    kind: Call,
+    stage: Stage,
+    is_repeat: bool,
+) -> Pass {
     if stage == Stage::IDLE {
         return Some(());
     }
@@ -114,19 +129,29 @@ fn conclude<const V4: bool>(call: AddressCall<V4>, socket: &mut Socket, kind: Ca
 }
 
 #[inline(always)]
-fn redirect<const V4: bool>(call: AddressCall<V4>, socket: &mut Socket, settings: &Settings, service: Service) -> Pass {
+fn redirect<const V4: bool>(
+    call: AddressCall<V4>,
+    socket: &mut Socket,
+    settings: &Settings,
+    service: Service,
+) -> Pass {
     let asked = &socket.event.remote;
     let [v6_port, v4_port] = *settings.service_ports.get(service as usize)?;
     let is_v4 = V4 || asked.address.is_v4();
-    let (address, number) = if is_v4 { (Address::LOOPBACK_V4, v4_port) } else { (Address::LOOPBACK_V6, v6_port) };
-    let target = Endpoint { address, port: Port::with_protocol_number(asked.port.protocol_number(), number) };
+    let (address, number) =
+        if is_v4 { (Address::LOOPBACK_V4, v4_port) } else { (Address::LOOPBACK_V6, v6_port) };
+    let target = Endpoint {
+        address,
+        port: Port::with_protocol_number(asked.port.protocol_number(), number),
+    };
     // Should the supervisor die, whoever binds its port next must get nothing.
     if listener_stage(call, &target)? != Stage::SERVICE {
         return None;
     }
     socket.stage = Stage::REDIRECTED;
     socket.service_port = number;
-    socket.redirected_from = Endpoint { address: call.destination(Protocol::Udp).address, ..*asked };
+    socket.redirected_from =
+        Endpoint { address: call.destination(Protocol::Udp).address, ..*asked };
     call.set_address(target.address);
     call.set_port(number);
     Some(())
@@ -137,7 +162,8 @@ fn redirect<const V4: bool>(call: AddressCall<V4>, socket: &mut Socket, settings
 fn listener_stage<const V4: bool>(call: AddressCall<V4>, endpoint: &Endpoint) -> Option<Stage> {
     #[inline(never)]
     fn find<const V4: bool>(call: AddressCall<V4>, endpoint: &Endpoint) -> Stage {
-        let found = call.with_listener(endpoint, |listener| SOCKETS.get(listener).map(|socket| socket.stage));
+        let found = call
+            .with_listener(endpoint, |listener| SOCKETS.get(listener).map(|socket| socket.stage));
         found.unwrap_or(Stage::ABSENT)
     }
     Some(find(call, endpoint)).filter(|stage| *stage != Stage::ABSENT)

@@ -36,7 +36,7 @@ pub fn judge(skb: Skb) -> Pass {
     } else if segment.has(SYN) {
         // The listener that `dial` found has gone, or NAT led elsewhere.
         socket.event.set_decision(Decision::Deny(Reason::Loopback));
-        return report::abort(owner, socket);
+        return report::abort(skb, owner, socket);
     }
     Some(())
 }

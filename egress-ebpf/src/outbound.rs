@@ -13,9 +13,13 @@ pub fn judge(skb: Skb) -> Pass {
     let settings = SETTINGS.get()?;
     let owner = skb.socket()?;
     let socket = SOCKETS.get(owner.handle())?;
-    let Some(packet) = Packet::read(skb) else {
+    // Under IPsec, a TCP socket's packets can be UDP by now, with no hello to be read in them.
+    let hides_tcp = |packet: &Packet| {
+        packet.is_udp() && owner.is_tcp() && !matches!(socket.stage, Stage::OPEN | Stage::IDLE)
+    };
+    let Some(packet) = Packet::read(skb).filter(|packet| !hides_tcp(packet)) else {
         socket.event.set_decision(Decision::Deny(Reason::Protocol));
-        return report::abort(owner, socket);
+        return report::abort(skb, owner, socket);
     };
     if skb.is_on_loopback() {
         skb.set_priority(settings.stamp);
@@ -25,7 +29,7 @@ pub fn judge(skb: Skb) -> Pass {
     }
 
     if packet.is_udp() {
-        return datagram(&packet, owner, socket);
+        return datagram(skb, &packet, owner, socket);
     }
     let segment = packet.segment(skb)?;
     if segment.has(RST) && segment.len == 0 {
@@ -40,32 +44,47 @@ pub fn judge(skb: Skb) -> Pass {
         Stage::IDLE => (!segment.opens_connection()).then_some(()),
         // Fast Open must wait until the listener has proved to be inside.
         Stage::INSIDE => (!segment.opens_connection() || segment.len == 0).then_some(()),
-        Stage::REDIRECTED if segment.opens_connection() => announce(&packet, socket),
+        Stage::REDIRECTED if segment.opens_connection() => announce(skb, &packet, owner, socket),
         Stage::REDIRECTED => Some(()),
         Stage::HELLO => tls::read(skb, segment, socket, settings)
-            .or_else(|| report::abort_refused(owner, socket)),
-        _ => report::abort_refused(owner, socket),
+            .or_else(|| report::abort_refused(skb, owner, socket)),
+        _ => report::abort_refused(skb, owner, socket),
     }
 }
 
 /// Every datagram has been through `dial`, which aims a refused one at [`REFUSED_PORT`].
 #[inline(always)]
-fn datagram(packet: &Packet, owner: FullSocket, socket: &mut Socket) -> Pass {
+fn datagram(skb: Skb, packet: &Packet, owner: FullSocket, socket: &mut Socket) -> Pass {
     has_true_source(packet)?;
     let port = packet.destination.port.number();
     // NAT may have changed the packet's port, but not the socket's.
-    let is_refused = port == REFUSED_PORT || owner.peer_port() == REFUSED_PORT;
+    let mut is_refused = port == REFUSED_PORT || owner.peer_port() == REFUSED_PORT;
     if port == socket.service_port && port != 0 && !is_refused {
-        return announce(packet, socket);
+        return announce(skb, packet, owner, socket);
     }
     if is_refused && socket.event.passed() {
         socket.event.set_decision(Decision::Deny(Reason::PortNotAllowed));
+    }
+    if !is_refused
+        && socket.sends_inside != 0
+        && skb.is_on_loopback()
+        && reaches_outside(skb, packet)
+    {
+        // The socket that `dial` found has closed, and one that shared its port is left.
+        socket.event.set_decision(Decision::Deny(Reason::Loopback));
+        is_refused = true;
     }
     if is_refused || socket.unreported != 0 {
         socket.unreported = 0;
         report::send(&mut socket.event);
     }
     (!is_refused).then_some(())
+}
+
+#[inline(always)]
+fn reaches_outside(skb: Skb, packet: &Packet) -> bool {
+    let is_outside = |receiver| SOCKETS.get(receiver).is_none().then_some(());
+    skb.with_receiver(&packet.source, &packet.destination, is_outside).is_some()
 }
 
 /// Anyone may bind a foreign IPv6 address, and so have replies and errors sent to a stranger.
@@ -75,8 +94,13 @@ fn has_true_source(packet: &Packet) -> Pass {
     (source.is_v4() || rules::class_of(&source).is_local()).then_some(())
 }
 
-#[inline(always)]
-fn announce(packet: &Packet, socket: &Socket) -> Pass {
-    let caller = Caller { asked: socket.redirected_from, process: socket.event.process };
+#[inline(never)]
+fn announce(skb: Skb, packet: &Packet, owner: FullSocket, socket: &Socket) -> Pass {
+    let caller = Caller {
+        socket_cookie: skb.cookie(),
+        interface: owner.bound_interface(),
+        asked: socket.redirected_from,
+        process: socket.event.process,
+    };
     CALLERS.insert(&packet.source, &caller)
 }

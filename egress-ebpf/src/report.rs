@@ -2,7 +2,7 @@
 
 use crate::Pass;
 use crate::maps::{COUNTERS, EVENTS};
-use crate::sys::{self, FullSocket};
+use crate::sys::{self, FullSocket, Skb};
 use egress_common::event::{Event, Marks};
 use egress_common::maps::{EVENT_BYTES, Socket, Stage, WAKEUP_INTERVAL_NANOS};
 use egress_common::{Decision, Reason};
@@ -32,7 +32,7 @@ pub fn send_named(socket: &mut Socket) {
 
 /// Drops a packet for the reason in `socket.event`, and has the supervisor abort its socket.
 #[inline(always)]
-pub fn abort(owner: FullSocket, socket: &mut Socket) -> Pass {
+pub fn abort(skb: Skb, owner: FullSocket, socket: &mut Socket) -> Pass {
     if !owner.is_tcp() {
         send(&mut socket.event);
         return None;
@@ -40,17 +40,18 @@ pub fn abort(owner: FullSocket, socket: &mut Socket) -> Pass {
     if socket.stage != Stage::ABORTING {
         socket.stage = Stage::REFUSED;
     }
-    abort_refused(owner, socket)
+    abort_refused(skb, owner, socket)
 }
 
 /// Drops a packet. If its socket is `REFUSED`, tries to tell the supervisor, as it will again for
 /// each retransmission until there is room.
 #[inline(never)]
-pub fn abort_refused(owner: FullSocket, socket: &mut Socket) -> Pass {
+pub fn abort_refused(skb: Skb, owner: FullSocket, socket: &mut Socket) -> Pass {
     if socket.stage == Stage::REFUSED {
         socket.event.marks |= Marks::ABORT;
         socket.event.time = sys::now();
-        socket.event.handle = owner.bound_interface().into();
+        socket.event.cookie = skb.cookie();
+        socket.event.interface = owner.bound_interface();
         socket.event.local = owner.local();
         if EVENTS.output(&socket.event, socket.event.name_len, true) {
             socket.stage = Stage::ABORTING;

@@ -34,7 +34,7 @@ pub fn reach(peer: SocketHandle) -> Pass {
         return Some(());
     }
     let mut event = report::refusal_of_this_call(Reason::UnixSocket);
-    event.handle = cookie;
+    event.cookie = cookie;
     report::send(&mut event);
     None
 }

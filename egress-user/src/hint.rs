@@ -1,6 +1,7 @@
 //! Puts a refusal into words, with the one flag that would allow it.
 
 use crate::policy::Name;
+use crate::policy::rule::{Effect, Rule};
 use crate::record::{Record, Traffic, Verdict};
 use crate::text::Printable;
 use egress_common::{Class, Reason};
@@ -63,7 +64,15 @@ pub fn flag_for(record: &Record) -> Option<String> {
                 Class::of(address?.into()),
                 Class::Private | Class::Loopback | Class::Public
             );
-            can_open.then_some(format!("--allow-private {}", on_port(name?)))
+            let listed_ports = record
+                .rule
+                .as_deref()
+                .and_then(|rule| Rule::parse(Effect::Allow, rule).ok()?.ports);
+            let rule = match listed_ports.filter(|_| record.port.is_none()) {
+                Some(ports) => quoted(&format!("{}:{ports}", name?)),
+                None => on_port(name?),
+            };
+            can_open.then(|| format!("--allow-private {rule}"))
         }
         Reason::Loopback if matches!(address?.to_string().as_str(), "127.0.0.1" | "::1") => {
             Some(format!("--allow localhost:{}{suffix}", record.port?))

@@ -144,30 +144,13 @@ impl<const V4: bool> AddressCall<V4> {
         endpoint: &Endpoint,
         look: impl FnOnce(SocketHandle) -> Option<T>,
     ) -> Option<T> {
-        const CURRENT_NETNS: u64 = u64::MAX;
-        let [a, b, c, d] = endpoint.address.words();
-        let ports = bytemuck::cast([0, endpoint.port.number().to_be()]);
-        // `struct bpf_sock_tuple`, with no source. Its size says which family it is.
-        let (mut tuple, size) = if V4 || endpoint.address.is_v4() {
-            ([0, d, ports, 0, 0, 0, 0, 0, 0], 12)
-        } else {
-            ([0, 0, 0, 0, a, b, c, d, ports], 36)
-        };
-        let (context, tuple) = (self.0.cast(), tuple.as_mut_ptr().cast());
-        // SAFETY: verified, as is the release of the reference that the lookup takes.
-        unsafe {
-            let listener = if endpoint.port.protocol_number() == Protocol::Tcp as u8 {
-                helper::bpf_sk_lookup_tcp(context, tuple, size, CURRENT_NETNS, 0)
-            } else {
-                helper::bpf_sk_lookup_udp(context, tuple, size, CURRENT_NETNS, 0)
-            };
-            if listener.is_null() {
-                return None;
-            }
-            let seen = look(SocketHandle(listener.cast()));
-            helper::bpf_sk_release(listener.cast());
-            seen
-        }
+        // A connected UDP socket is found only from its peer's port. For TCP that would find old
+        // connections in place of the listener.
+        let is_tcp = endpoint.port.protocol_number() == Protocol::Tcp as u8;
+        let own_port =
+            if is_tcp { 0 } else { field!(self.socket().0.cast(), bpf_sock, src_port) as u16 };
+        let source = Endpoint { port: Port::udp(own_port), ..*endpoint };
+        super::lookup::with_receiver(self.0.cast(), V4, &source, endpoint, look)
     }
 }
 

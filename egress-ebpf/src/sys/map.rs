@@ -132,7 +132,8 @@ impl Ring {
     #[inline(always)]
     pub fn output(&self, event: &Event, name_len: u8, wake: bool) -> bool {
         let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-        let (start, len) = (from_ref(event).cast_mut().cast(), size_of::<Event>() as u64 + u64::from(name_len));
+        let (start, len) =
+            (from_ref(event).cast_mut().cast(), size_of::<Event>() as u64 + u64::from(name_len));
         // SAFETY: verified. The helper only reads the bytes.
         unsafe { helper::bpf_ringbuf_output(self.as_ptr(), start, len, flags.into()) == 0 }
     }

@@ -4,6 +4,7 @@
 //! wherever a comment says "verified".
 
 mod call;
+mod lookup;
 pub mod map;
 pub mod security;
 mod skb;

@@ -66,6 +66,17 @@ impl Skb {
         }
     }
 
+    /// Runs `look` on the local socket that a packet between these two would reach.
+    #[inline(always)]
+    pub fn with_receiver<T>(
+        self,
+        from: &Endpoint,
+        to: &Endpoint,
+        look: impl FnOnce(SocketHandle) -> Option<T>,
+    ) -> Option<T> {
+        super::lookup::with_receiver(self.0.cast(), false, from, to, look)
+    }
+
     #[inline(always)]
     pub fn socket(self) -> Option<FullSocket> {
         // SAFETY: verified.

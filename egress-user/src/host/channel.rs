@@ -23,6 +23,7 @@ pub struct Channel(BufReader<Receiver>);
 struct Receiver {
     stream: UnixStream,
     descriptors: VecDeque<OwnedFd>,
+    limit: u64,
 }
 
 pub fn encode(message: &impl Serialize) -> Result<Vec<u8>> {
@@ -43,6 +44,10 @@ impl Channel {
     pub fn set_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
         self.stream().set_read_timeout(timeout)?;
         self.stream().set_write_timeout(timeout)
+    }
+
+    pub fn limit_messages(&mut self, bytes: u64) {
+        self.0.get_mut().limit = bytes;
     }
 
     pub fn send(&self, message: &impl Serialize) -> Result<()> {
@@ -70,18 +75,15 @@ impl Channel {
     }
 
     pub fn receive_line(&mut self) -> Result<Option<Vec<u8>>> {
-        let mut line = Vec::new();
-        match self.0.by_ref().take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line) {
+        let (mut line, limit) = (Vec::new(), self.0.get_ref().limit);
+        match self.0.by_ref().take(limit).read_until(b'\n', &mut line) {
             Err(error) if error.kind() == io::ErrorKind::ConnectionReset => return Ok(None),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 anyhow::bail!("no answer in time")
             }
             result => result?,
         };
-        ensure!(
-            (line.len() as u64) < MAX_MESSAGE_BYTES,
-            "a message is over {MAX_MESSAGE_BYTES} bytes"
-        );
+        ensure!((line.len() as u64) < limit, "the request, with its policy, is over {limit} bytes");
         Ok(line.ends_with(b"\n").then_some(line))
     }
 
@@ -98,7 +100,11 @@ impl Channel {
 
 impl From<UnixStream> for Channel {
     fn from(stream: UnixStream) -> Self {
-        Self(BufReader::new(Receiver { stream, descriptors: VecDeque::new() }))
+        Self(BufReader::new(Receiver {
+            stream,
+            descriptors: VecDeque::new(),
+            limit: MAX_MESSAGE_BYTES,
+        }))
     }
 }
 

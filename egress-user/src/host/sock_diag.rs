@@ -22,7 +22,6 @@ const UNIX_NAME: u16 = 0;
 const UNIX_FILE: u16 = 1;
 const UNIX_UID: u16 = 7;
 const LISTEN: u8 = 10;
-const ANY_COOKIE: [u32; 2] = [u32::MAX; 2];
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -79,12 +78,17 @@ pub struct Connection {
     /// Its port is zero if the socket has no peer.
     pub remote: Endpoint,
     pub interface: u32,
+    /// Without it, a connection that has gone or is in another namespace would be taken for
+    /// whichever socket listens on its port.
+    pub cookie: u64,
 }
 
 /// A unix socket that has an address.
 #[derive(Debug)]
 pub struct BoundUnixSocket {
     pub cookie: u64,
+    /// Such as `SOCK_STREAM`.
+    pub kind: u32,
     /// The path that it was bound to, or a NUL and an abstract name.
     pub name: Vec<u8>,
     /// Whether others can connect or send to it. An accepted socket only shows its listener's address.
@@ -117,7 +121,7 @@ impl SockDiag {
 
     /// Makes the socket's next call fail, and resets its peer.
     pub fn abort(&self, connection: &Connection) -> io::Result<()> {
-        let Connection { local, remote, interface } = *connection;
+        let Connection { local, remote, interface, cookie } = *connection;
         let is_v4 = remote.address.is_v4();
         let words = |end: Endpoint| {
             if is_v4 { [end.address.words()[3], 0, 0, 0] } else { end.address.words() }
@@ -126,12 +130,16 @@ impl SockDiag {
             ports: [local, remote].map(|end| end.port.number().to_be()),
             addresses: [local, remote].map(words),
             interface,
-            cookie: ANY_COOKIE,
+            cookie: [cookie as u32, (cookie >> 32) as u32],
         };
         let family = if is_v4 { libc::AF_INET } else { libc::AF_INET6 };
         let family_and_protocol = [family as u8, remote.port.protocol_number(), 0, 0];
         let request = InetRequest { family_and_protocol, states: u32::MAX, id };
-        self.exchange(SOCK_DESTROY, libc::NLM_F_ACK, bytes_of(&request), |_| {})
+        let aborted = self.exchange(SOCK_DESTROY, libc::NLM_F_ACK, bytes_of(&request), |_| {});
+        aborted.map_err(|error| match error.kind() {
+            io::ErrorKind::StaleNetworkFileHandle => io::ErrorKind::NotFound.into(),
+            _ => error,
+        })
     }
 
     /// Visits each socket that has a value in the map `storage`, listeners aside.
@@ -239,7 +247,15 @@ fn marked_socket(reply: &[u8], protocol: Protocol) -> Option<(Connection, Socket
         };
         Endpoint { address, port: Port::new(protocol, u16::from_be(id.ports[side])) }
     };
-    Some((Connection { local: end(0), remote: end(1), interface: id.interface }, split(value)?.0))
+    Some((
+        Connection {
+            local: end(0),
+            remote: end(1),
+            interface: id.interface,
+            cookie: joined(id.cookie),
+        },
+        split(value)?.0,
+    ))
 }
 
 fn bound_unix_socket(reply: &[u8]) -> Option<BoundUnixSocket> {
@@ -251,13 +267,11 @@ fn bound_unix_socket(reply: &[u8]) -> Option<BoundUnixSocket> {
     };
     let file = find(attributes, UNIX_FILE).and_then(split).map(|(file, _)| file);
     let (uid, _) = split(find(attributes, UNIX_UID)?)?;
-    Some(BoundUnixSocket {
-        cookie: u64::from(cookie[1]) << 32 | u64::from(cookie[0]),
-        name,
-        accepts,
-        file,
-        uid,
-    })
+    Some(BoundUnixSocket { cookie: joined(cookie), kind: kind.into(), name, accepts, file, uid })
+}
+
+fn joined([low, high]: [u32; 2]) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
 }
 
 fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {

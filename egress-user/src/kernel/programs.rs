@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
-use std::sync::Mutex;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Mutex;
 
 /// Built by `cargo xtask build-ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("egress.bpf.o");
@@ -84,16 +84,23 @@ impl Programs {
 
         let verifier = Verifier { object: &object, btf: btf.as_fd() };
         let is_set_apart = |name: &&str| {
-            [GATE, DEVICES].iter().chain(&SECURITY_HOOKS).chain(&BROKER_HOOKS).any(|other| other == name)
+            [GATE, DEVICES]
+                .iter()
+                .chain(&SECURITY_HOOKS)
+                .chain(&BROKER_HOOKS)
+                .any(|other| other == name)
         };
-        let mut names: Vec<_> = object.programs.keys().map(String::as_str).filter(|name| !is_set_apart(name)).collect();
+        let mut names: Vec<_> =
+            object.programs.keys().map(String::as_str).filter(|name| !is_set_apart(name)).collect();
         names.extend((purpose == Purpose::Command).then_some(DEVICES));
         names.sort_by_key(|name| verifier.size(name));
 
         // The verifier is most of start-up, so two threads share the work, the largest first.
         let waiting = Mutex::new(names);
         let next = || waiting.lock().ok()?.pop();
-        let work = || std::iter::from_fn(next).map(|name| verifier.hook(name, 0)).collect::<Result<Vec<_>>>();
+        let work = || {
+            std::iter::from_fn(next).map(|name| verifier.hook(name, 0)).collect::<Result<Vec<_>>>()
+        };
         std::thread::scope(|scope| {
             let helper = std::thread::Builder::new().spawn_scoped(scope, work)?;
             let (mut hooks, without_lsm) = verifier.unix_hooks(purpose);
@@ -217,9 +224,15 @@ fn placement(name: &str, section: &ProgramSection) -> Result<(bpf_prog_type, u32
         _ if name == BROKER_HOOKS[1] => (BPF_PROG_TYPE_CGROUP_SOCK_ADDR, BPF_CGROUP_UNIX_SENDMSG),
         ProgramSection::LsmCgroup => (BPF_PROG_TYPE_LSM, BPF_LSM_CGROUP),
         ProgramSection::CgroupDevice => (BPF_PROG_TYPE_CGROUP_DEVICE, BPF_CGROUP_DEVICE),
-        ProgramSection::CgroupSock { attach_type } => (BPF_PROG_TYPE_CGROUP_SOCK, (*attach_type).into()),
-        ProgramSection::CgroupSockAddr { attach_type } => (BPF_PROG_TYPE_CGROUP_SOCK_ADDR, (*attach_type).into()),
-        ProgramSection::CgroupSkb { attach_type: Some(attach_type) } => (BPF_PROG_TYPE_CGROUP_SKB, (*attach_type).into()),
+        ProgramSection::CgroupSock { attach_type } => {
+            (BPF_PROG_TYPE_CGROUP_SOCK, (*attach_type).into())
+        }
+        ProgramSection::CgroupSockAddr { attach_type } => {
+            (BPF_PROG_TYPE_CGROUP_SOCK_ADDR, (*attach_type).into())
+        }
+        ProgramSection::CgroupSkb { attach_type: Some(attach_type) } => {
+            (BPF_PROG_TYPE_CGROUP_SKB, (*attach_type).into())
+        }
         other => bail!("the embedded object has a program of an unknown kind: {other:?}"),
     };
     Ok((kind, attach_type as u32))

@@ -109,7 +109,12 @@ impl<F: Fn(Refusal) + Sync> Broker<F> {
             None => server.name == address,
         };
         let mut targets = bound_sockets()?;
-        targets.retain(|server| server.accepts && is_target(server));
+        // A list can miss a socket while others close. Each kind has its own abstract names, so a
+        // decoy of another kind must not stand in for the one that was missed.
+        let kind = sockopt::socket_type(&socket)?.as_raw();
+        targets.retain(|server| {
+            server.accepts && is_target(server) && (file.is_some() || server.kind == kind)
+        });
         anyhow::ensure!(!targets.is_empty(), Errno::ECONNREFUSED);
 
         let is_inside =

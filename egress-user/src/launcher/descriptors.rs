@@ -1,16 +1,17 @@
 //! What the command may inherit. A socket made outside is not under the sandbox's programs, and an
 //! open folder is not under its mounts.
 
+use super::file_plan::FilePlan;
 use crate::host::process as host;
 use crate::sys::process;
 use anyhow::{Result, bail};
 use nix::sys::stat::major;
 use nix::unistd::getpid;
-use rustix::fs::{FileType, fstat};
+use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 use rustix::net::{AddressFamily, SocketType, getpeername, sockopt};
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::thread::{self, JoinHandle};
 
@@ -22,11 +23,13 @@ pub struct Inherited {
     pub kept: Vec<RawFd>,
 }
 
-/// Pipes in place of the standard streams that are sockets which could be aimed elsewhere.
+/// Pipes in place of the standard streams that are sockets, which could be aimed elsewhere, and
+/// of protected files, which could be opened again for writing through `/proc/self/fd`.
 pub struct StandIns(Vec<StandIn>);
 
 struct StandIn {
     number: RawFd,
+    is_input: bool,
     commands_end: OwnedFd,
     from: File,
     to: File,
@@ -73,22 +76,34 @@ impl Inherited {
             .try_for_each(|number| process::place(null.as_fd(), number))?)
     }
 
-    pub fn stand_ins(&self) -> Result<StandIns> {
-        let mut stand_ins = Vec::new();
-        for stream in standard_streams() {
-            match FileType::from_raw_mode(fstat(stream)?.st_mode) {
+    pub fn stand_ins(&self, files: &FilePlan) -> Result<StandIns> {
+        let (own, mut stand_ins) = (host::handle(getpid())?, Vec::new());
+        for number in (0..=2).chain(self.kept.iter().copied()) {
+            let original = host::borrow_descriptor(&own, number)?;
+            let is_read_only = fcntl_getfl(&original)? & OFlags::ACCMODE == OFlags::RDONLY;
+            let is_protected = || {
+                fs::read_link(format!("/proc/self/fd/{number}"))
+                    .is_ok_and(|path| files.protects(&path))
+            };
+            let is_input = match FileType::from_raw_mode(fstat(&original)?.st_mode) {
                 FileType::Directory => bail!(
                     "a standard stream is a folder, which would lead past the sandbox's mounts"
                 ),
-                FileType::Socket if !is_fixed_to_its_peer(stream) => {}
+                FileType::Socket if !is_fixed_to_its_peer(original.as_fd()) => number == 0,
+                FileType::RegularFile if is_read_only && is_protected() => true,
                 _ => continue,
-            }
-            let (number, socket) = (stream.as_raw_fd(), stream.try_clone_to_owned()?);
+            };
             let (reader, writer) = io::pipe()
                 .map(|(reader, writer)| (OwnedFd::from(reader), OwnedFd::from(writer)))?;
             let (commands_end, from, to) =
-                if number == 0 { (reader, socket, writer) } else { (writer, reader, socket) };
-            stand_ins.push(StandIn { number, commands_end, from: from.into(), to: to.into() });
+                if is_input { (reader, original, writer) } else { (writer, reader, original) };
+            stand_ins.push(StandIn {
+                number,
+                is_input,
+                commands_end,
+                from: from.into(),
+                to: to.into(),
+            });
         }
         Ok(StandIns(stand_ins))
     }
@@ -112,10 +127,10 @@ impl StandIns {
     /// In the launcher, once it will start no more processes.
     pub fn start_copying(self) -> Copying {
         let threads =
-            self.0.into_iter().filter_map(|StandIn { number, mut from, mut to, .. }| {
+            self.0.into_iter().filter_map(|StandIn { is_input, mut from, mut to, .. }| {
                 // An error ends the copy, which the command sees as the end of its stream.
                 let thread = thread::spawn(move || drop(io::copy(&mut from, &mut to)));
-                (number != 0).then_some(thread)
+                (!is_input).then_some(thread)
             });
         Copying(threads.collect())
     }

@@ -7,8 +7,9 @@ use crate::text::Printable;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
+use walkdir::WalkDir;
 
 /// Where root could leave something for cron, systemd or a container engine to run outside.
 const SYSTEM: &[&str] = &[
@@ -31,8 +32,11 @@ const SYSTEM: &[&str] = &[
 ];
 /// The parts of those that hold only work.
 const SYSTEM_EXCEPTIONS: &[&str] = &["/run/lock", "/run/user", "/usr/src"];
-/// Pipes through which root gives orders to init.
-const SYSTEM_PIPES: &[&str] = &["/run/initctl", "/dev/initctl"];
+/// Root gives orders to services through pipes in here, which a read-only mount does not stop.
+const SERVICE_PIPES: &str = "/run";
+/// ssh refuses these if they seem to belong to nobody, as root's files do in a user namespace.
+const SSH_INCLUDES: &[&str] =
+    &["/etc/ssh/ssh_config.d", "/etc/crypto-policies/back-ends/openssh.config"];
 /// The same for a user's service manager, below the home.
 const USER_JOBS: &[&str] =
     &[".config/systemd", ".local/share/systemd", ".config/environment.d", ".config/autostart"];
@@ -59,7 +63,13 @@ pub struct FilePlan {
     /// The folders and links on the way to a protected path. Renaming one would free that path for
     /// the command's own version, and a mount point cannot be renamed.
     pub pinned: BTreeSet<PathBuf>,
-    pub resolv_conf: Option<String>,
+    /// Files that are shown with this content, as the user's own.
+    pub overlays: Vec<(PathBuf, Vec<u8>)>,
+    /// Whether the command may make mount namespaces. From one in which a protected path is no
+    /// mount point, it can rename that path, so this is only for those who ask for `@self`.
+    pub may_nest: bool,
+    /// The log and the policy files, with their inode numbers.
+    records: Vec<(PathBuf, u64)>,
 }
 
 struct Planner {
@@ -69,18 +79,35 @@ struct Planner {
 }
 
 impl FilePlan {
-    pub fn new(caller: &Caller, prepared: &mut Prepared, program: &Path) -> Result<Self> {
+    pub fn new(
+        caller: &Caller,
+        prepared: &mut Prepared,
+        program: &Path,
+        in_user_namespace: bool,
+    ) -> Result<Self> {
         let Prepared { spec, policy, policy_files, warnings, .. } = prepared;
-        let plan = Self {
+        let mut plan = Self {
             directory: std::env::current_dir()?,
             is_root: caller.runs_as.uid.is_root(),
             confined: !policy.write.is_empty(),
-            // With the usual settings, a program gives up on a lookup before a person has answered.
-            resolv_conf: spec
-                .ask_timeout
-                .map(|_| format!("{}\noptions timeout:30 attempts:5\n", spec.resolv_conf)),
+            may_nest: !caller.runs_as.uid.is_root()
+                && policy.allow.iter().any(|rule| rule.starts_with("@self")),
             ..Self::default()
         };
+        if spec.ask_timeout.is_some() {
+            // With the usual settings, a program gives up on a lookup before a person has answered.
+            let patient = format!("{}\noptions timeout:30 attempts:5\n", spec.resolv_conf);
+            plan.overlays
+                .extend(fs::canonicalize("/etc/resolv.conf").map(|real| (real, patient.into())));
+        }
+        if in_user_namespace {
+            let entries = SSH_INCLUDES.iter().flat_map(WalkDir::new).flatten();
+            let copy = |real: PathBuf| {
+                Some((fs::read(&real).ok()?, real)).map(|(text, real)| (real, text))
+            };
+            plan.overlays
+                .extend(entries.filter_map(|entry| copy(fs::canonicalize(entry.path()).ok()?)));
+        }
         let mut planner =
             Planner { plan, mounts: mounts::read()?, uid: caller.runs_as.uid.as_raw() };
         let sockets = policy.allow_unix.iter().flat_map(fs::canonicalize);
@@ -93,14 +120,43 @@ impl FilePlan {
             planner.protect_record(file)?;
         }
         for path in &policy.hide {
-            match fs::canonicalize(path) {
-                Ok(real) => planner.hide(path, real)?,
-                Err(error) => {
-                    warnings.push(format!("--hide {}: {error}", Printable(path.display())))
+            match found(path)? {
+                Some(real) => planner.hide(path, real)?,
+                None => {
+                    warnings.push(format!("--hide {}: no such file", Printable(path.display())))
                 }
             }
         }
         Ok(planner.plan)
+    }
+
+    /// Whether the file at `path` is one that the command must not write.
+    pub fn protects(&self, path: &Path) -> bool {
+        let mut protected = self.system.iter().chain(&self.read_only).chain(&self.hidden);
+        self.confined || protected.any(|folder| path.starts_with(folder))
+    }
+
+    /// A warning for each log or policy file that a nested sandbox may have put another in place of.
+    pub fn replaced_records(&self) -> impl Iterator<Item = String> {
+        let is_replaced = |(path, inode): &&(PathBuf, u64)| {
+            self.may_nest && !fs::metadata(path).is_ok_and(|file| file.ino() == *inode)
+        };
+        self.records.iter().filter(is_replaced).map(|(path, _)| {
+            format!(
+                "{} was replaced during the run. Unless you did that, do not trust it",
+                Printable(path.display())
+            )
+        })
+    }
+}
+
+/// `path` with no link in it, if it exists. What cannot be looked at cannot be protected.
+fn found(path: &Path) -> Result<Option<PathBuf>> {
+    match fs::canonicalize(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        result => result
+            .map(Some)
+            .with_context(|| format!("cannot protect {}", Printable(path.display()))),
     }
 }
 
@@ -157,9 +213,10 @@ impl Planner {
                 let found = self.unless_opened(path);
                 self.plan.system.extend(found);
             }
-            self.plan
-                .hidden
-                .extend(SYSTEM_PIPES.iter().filter_map(|pipe| fs::canonicalize(pipe).ok()));
+            let entries = WalkDir::new(SERVICE_PIPES).max_depth(2).into_iter().flatten();
+            self.plan.hidden.extend(
+                entries.filter(|entry| entry.file_type().is_fifo()).map(|pipe| pipe.into_path()),
+            );
             if !self.plan.confined {
                 self.plan.writable.extend(
                     SYSTEM_EXCEPTIONS.iter().filter_map(|path| fs::canonicalize(path).ok()),
@@ -203,13 +260,9 @@ impl Planner {
     /// The log or a policy file.
     fn protect_record(&mut self, path: &Path) -> Result<()> {
         // A pipe from the caller's shell has no path to protect.
-        let Ok((real, file)) =
-            fs::canonicalize(path).and_then(|real| Ok((real, fs::metadata(path)?)))
-        else {
-            return Ok(());
-        };
-        let is_fifo = std::os::unix::fs::FileTypeExt::is_fifo(&file.file_type());
-        if is_fifo {
+        let Some(real) = found(path)? else { return Ok(()) };
+        let file = fs::metadata(&real)?;
+        if file.file_type().is_fifo() {
             return self.hide(path, real);
         }
         if file.is_file() {
@@ -218,6 +271,7 @@ impl Planner {
                 "{} has another hard link, through which the command could rewrite it: use a copy",
                 Printable(path.display())
             );
+            self.plan.records.push((path.to_owned(), file.ino()));
             let found = self.everywhere(path, real);
             self.plan.read_only.extend(found);
         }
@@ -226,10 +280,8 @@ impl Planner {
 
     fn hide(&mut self, path: &Path, real: PathBuf) -> Result<()> {
         let mut links: HashMap<_, (u64, PathBuf)> = HashMap::new();
-        for entry in walkdir::WalkDir::new(&real)
-            .into_iter()
-            .flatten()
-            .filter(|entry| entry.file_type().is_file())
+        for entry in
+            WalkDir::new(&real).into_iter().flatten().filter(|entry| entry.file_type().is_file())
         {
             if let Some(file) = entry.metadata().ok().filter(|file| file.nlink() > 1) {
                 links

@@ -11,9 +11,9 @@ use anyhow::{Context, Result};
 use nix::mount::{MsFlags, mount};
 use rustix::fs::CWD;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder, File};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 /// The parts of `/proc` that obey uid 0 without asking for a capability.
@@ -45,23 +45,22 @@ pub fn build(plan: &FilePlan) -> Result<()> {
     }
 
     // A path in a folder that is now private has gone, and needs no protecting.
-    let still_there = |path: &&PathBuf| path.symlink_metadata().is_ok();
+    let still_there = |path: &&PathBuf| {
+        !path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+    };
     plan.pinned.iter().filter(still_there).try_for_each(|path| attach(&copy_of(path)?, path))?;
     plan.read_only.iter().filter(still_there).try_for_each(|path| make_read_only(path))?;
 
     // Covering the registry hides the control sockets, and gives a place for the stand-ins.
     let stage = Path::new(registry::ROOT);
-    let (no_folder, no_file, resolv_conf) =
-        (stage.join("no-folder"), stage.join("no-file"), stage.join("resolv.conf"));
+    let (no_folder, no_file) = (stage.join("no-folder"), stage.join("no-file"));
     mount_empty(stage, "mode=755")?;
     DirBuilder::new().mode(0o000).create(&no_folder)?;
     File::options().create_new(true).write(true).mode(0o000).open(&no_file)?;
-    if let Some((text, real)) =
-        plan.resolv_conf.as_ref().zip(fs::canonicalize("/etc/resolv.conf").ok())
-    {
-        fs::write(&resolv_conf, text)?;
-        fs::set_permissions(&resolv_conf, Permissions::from_mode(0o644))?;
-        attach(read_only(&copy_of(&resolv_conf)?)?, &real)?;
+    for (number, (path, content)) in plan.overlays.iter().enumerate() {
+        let staged = stage.join(number.to_string());
+        fs::write(&staged, content)?;
+        attach(read_only(&copy_of(&staged)?)?, path)?;
     }
     make_read_only_in_place(stage)?;
     for path in plan.hidden.iter().filter(still_there) {

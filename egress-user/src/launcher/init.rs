@@ -28,9 +28,8 @@ use std::{fs, io};
 
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
-/// What a command that runs as root keeps. The second lets it map itself into a user namespace.
-const ROOTS_CAPABILITIES: CapabilitySet =
-    CapabilitySet::NET_BIND_SERVICE.union(CapabilitySet::SETFCAP);
+/// What a command that runs as root keeps.
+const ROOTS_CAPABILITIES: CapabilitySet = CapabilitySet::NET_BIND_SERVICE;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToInit {
@@ -127,7 +126,8 @@ impl Init<'_> {
             file_view::separate().context("cannot make a private mount namespace")?;
         }
         let umask = nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-        file_view::build(self.files)?;
+        // Root may have less access than the user, as on NFS.
+        self.caller.with_own_access(|| file_view::build(self.files))?;
         nix::sys::stat::umask(umask);
         let kept = if user.uid.is_root() { ROOTS_CAPABILITIES } else { CapabilitySet::empty() };
         // The broker reads the calls of any process inside. No program that is started gets this.
@@ -176,8 +176,8 @@ impl Init<'_> {
 
     fn become_command(&self, unix: UnixJudge, init: &Channel) -> u8 {
         let hand_over = |listener: Listener| init.send_with(&(), &[listener.as_fd()]);
-        if let Err(error) =
-            restrictions::apply(unix).and_then(|listener| listener.map_or(Ok(()), hand_over))
+        if let Err(error) = restrictions::apply(unix, self.files.may_nest)
+            .and_then(|listener| listener.map_or(Ok(()), hand_over))
         {
             eprintln!("egress: {error:#}");
             return FAILED;

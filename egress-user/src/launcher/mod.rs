@@ -67,6 +67,18 @@ impl Launch {
         );
         let inherited = Inherited::survey()?;
         let caller = Caller::identify(command.user.as_deref())?;
+        // Before any file is read: a policy in a pipe can be read only once.
+        let daemon = match geteuid().is_root() {
+            true => None,
+            false if caller.runs_as.uid != geteuid() => {
+                return Err(sudo::start_again("--user needs root"));
+            }
+            false => Some(
+                UnixStream::connect(DAEMON_SOCKET)
+                    .map_err(|_| sudo::start_again("no egress daemon is running"))?
+                    .into(),
+            ),
+        };
         let program = Path::new(command.words.first().context("no command was given")?);
         let label = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let mut prepared = caller.with_own_access(|| {
@@ -81,18 +93,8 @@ impl Launch {
             (read("/etc/resolv.conf"), read("/etc/hosts"));
         prepared.spec.terminal = descriptors::terminal_device();
 
-        let daemon = match geteuid().is_root() {
-            true => None,
-            false if caller.runs_as.uid != geteuid() => {
-                return Err(sudo::start_again("--user needs root"));
-            }
-            false => Some(
-                UnixStream::connect(DAEMON_SOCKET)
-                    .map_err(|_| sudo::start_again("no egress daemon is running"))?
-                    .into(),
-            ),
-        };
-        let files = FilePlan::new(&caller, &mut prepared, program)?;
+        let files = caller
+            .with_own_access(|| FilePlan::new(&caller, &mut prepared, program, daemon.is_some()))?;
         Ok(Self { caller, words: command.words.clone(), inherited, prepared, files, daemon })
     }
 
@@ -118,6 +120,15 @@ impl Launch {
         }
         match ran {
             Err(error) if error.is::<init::NoUserNamespace>() => {
+                let can_be_read_again = self
+                    .prepared
+                    .policy_files
+                    .iter()
+                    .all(|file| file.is_file() && !file.starts_with("/dev"));
+                ensure!(
+                    can_be_read_again,
+                    "{error}, and sudo could not read the policy from its pipe again: use a file"
+                );
                 callers_mask.thread_set_mask()?;
                 Err(sudo::start_again(&format!("{error:#}")))
             }
@@ -144,7 +155,7 @@ impl Launch {
         drop(workers_end);
         let cgroup = (!through_daemon).then(|| link.take_descriptor()).transpose()?;
 
-        let streams = self.inherited.stand_ins()?;
+        let streams = self.inherited.stand_ins(&self.files)?;
         let init = Init {
             id: &id,
             words: &self.words,
@@ -170,6 +181,7 @@ impl Launch {
 
         let status = Watch::new(&id, link, feed, reporter)?.until_the_end(init);
         copying.finish();
+        self.files.replaced_records().for_each(|warning| reporter.insist(&warning));
         status
     }
 }

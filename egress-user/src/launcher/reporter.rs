@@ -50,6 +50,11 @@ impl Reporter {
         self.say(format!("warning: {warning}"));
     }
 
+    /// A warning that `--quiet` does not silence.
+    pub(super) fn insist(&self, warning: &str) {
+        print(&format!("warning: {warning}"));
+    }
+
     pub(super) fn hear(&mut self, notice: Notice) {
         match notice {
             Notice::Decision(record) => {

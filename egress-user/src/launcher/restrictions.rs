@@ -64,11 +64,14 @@ const SOCKET_FLAGS: [i32; 4] =
 
 /// Restricts this process and all that it starts. A listener comes back if some calls are for the
 /// broker to answer.
-pub fn apply(unix: UnixJudge) -> Result<Option<Listener>> {
+pub fn apply(unix: UnixJudge, may_nest: bool) -> Result<Option<Listener>> {
     let mut filter = network_filter(unix);
     filter.fail(FORBIDDEN, Errno::EPERM);
     for request in TERMINAL_REQUESTS {
         filter.rule(libc::SYS_ioctl, &[(1, request as u32)], Action::Fail(Errno::EPERM));
+    }
+    if !may_nest {
+        forbid_mount_namespaces(&mut filter);
     }
     if unix == UnixJudge::Broker {
         filter.rule(libc::SYS_bind, &[], Action::Notify);
@@ -95,6 +98,22 @@ fn network_filter(unix: UnixJudge) -> Filter {
     filter.rule(libc::SYS_setsockopt, &zero_copy, Action::Fail(Errno::ENOPROTOOPT));
     limit_sockets(&mut filter, unix);
     filter
+}
+
+fn forbid_mount_namespaces(filter: &mut Filter) {
+    const OPEN_TREE_ATTR: libc::c_long = 467;
+    // Newer kernels have further flags and calls that make one.
+    const HARMLESS_TO_UNSHARE: i32 = libc::CLONE_FILES
+        | libc::CLONE_FS
+        | libc::CLONE_SYSVSEM
+        | libc::CLONE_NEWUSER
+        | libc::CLONE_NEWNET
+        | libc::CLONE_NEWPID
+        | libc::CLONE_NEWIPC
+        | libc::CLONE_NEWUTS;
+    filter.fail_on_flags(libc::SYS_unshare, !HARMLESS_TO_UNSHARE as u32, Errno::EPERM);
+    filter.fail_on_flags(libc::SYS_clone, libc::CLONE_NEWNS as u32, Errno::EPERM);
+    filter.fail(&[libc::SYS_open_tree, OPEN_TREE_ATTR, libc::SYS_fsmount], Errno::EPERM);
 }
 
 fn limit_sockets(filter: &mut Filter, unix: UnixJudge) {

@@ -6,8 +6,10 @@ use crate::policy::PolicyText;
 use crate::registry;
 use crate::text::Printable;
 use anyhow::{Context, Result, bail};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::Duration;
 
 const STATUS_PATIENCE: Duration = Duration::from_secs(3);
@@ -38,7 +40,7 @@ pub fn hear(link: &mut Channel) -> Result<FromKeeper> {
 /// Sends one request, and gives the reply and the connection.
 pub fn request(id: &str, request: &Request) -> Result<(Reply, Channel)> {
     let stream =
-        UnixStream::connect(registry::control_socket(id)).map_err(|error| match error.kind() {
+        connect_at_once(&registry::control_socket(id)).map_err(|error| match error.kind() {
             std::io::ErrorKind::PermissionDenied => {
                 anyhow::anyhow!("sandbox {id} belongs to another user")
             }
@@ -54,6 +56,15 @@ pub fn request(id: &str, request: &Request) -> Result<(Reply, Channel)> {
         Some(reply) => Ok((reply, control)),
         None => sent.and_then(|()| bail!("sandbox {id} ended before it answered")),
     }
+}
+
+/// A user can stop their worker and fill its backlog, which must not hold up root.
+fn connect_at_once(path: &Path) -> std::io::Result<UnixStream> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    net::connect(&socket, &SocketAddrUnix::new(path)?)?;
+    let stream = UnixStream::from(socket);
+    stream.set_nonblocking(false).map(|()| stream)
 }
 
 pub fn status(id: &str) -> Result<Status> {

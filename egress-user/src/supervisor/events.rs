@@ -119,7 +119,8 @@ fn handle(worker: &Worker, unix_peers: &mut UnixPeers, event: &Event, name: &[u8
         let _ = worker.sockets.abort(&Connection {
             local: event.local,
             remote: event.remote,
-            interface: event.handle as u32,
+            interface: event.interface,
+            cookie: event.cookie,
         });
     }
     let decision = match event.reason() {
@@ -133,7 +134,7 @@ fn handle(worker: &Worker, unix_peers: &mut UnixPeers, event: &Event, name: &[u8
         .map_or(Duration::ZERO, Duration::from);
     let age = now.saturating_sub(Duration::from_nanos(event.time));
     if event.reason() == Reason::UnixSocket {
-        let name = unix_peers.refused(event.handle, &worker.sockets);
+        let name = unix_peers.refused(event.cookie, &worker.sockets);
         let record = Record { name, ..blank(worker, decision, Traffic::Unix, &event.process, age) };
         return worker.journal.borrow_mut().decision(record);
     }

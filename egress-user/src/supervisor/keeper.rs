@@ -14,6 +14,9 @@ use nix::sys::signal::Signal;
 use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 use std::os::fd::{AsFd, AsRawFd};
 
+/// What a keeper reads counts against the daemon's memory and not the user's.
+const MAX_USER_REQUEST_BYTES: u64 = 8 << 20;
+
 /// Starts a keeper as a child of this process, which must be root.
 pub fn spawn() -> Result<(Channel, Child)> {
     let (near, far) = Channel::pair()?;
@@ -50,6 +53,9 @@ pub(super) fn settle_in() -> Result<()> {
 fn start(link: &mut Channel, loaded: Option<Programs>) -> Result<()> {
     settle_in()?;
     let client: UnixCredentials = getsockopt(link, sockopt::PeerCredentials)?;
+    if client.uid() != 0 {
+        link.limit_messages(MAX_USER_REQUEST_BYTES);
+    }
     // The daemon's clients are counted before they can make it wait or allocate.
     let seat = command::Seat::take(client)?;
     let started = (|| {

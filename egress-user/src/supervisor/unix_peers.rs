@@ -50,13 +50,14 @@ impl UnixPeers {
 
     fn list(&mut self, sockets: &SockDiag) -> Result<()> {
         (self.bound, self.listed) = (sockets.bound_unix_sockets()?, Some(Instant::now()));
-        let is_allowed = |socket: &&BoundUnixSocket| {
-            socket.accepts && self.servers.iter().any(|server| server.is(socket))
+        // One for each server: the sandbox can bind any number of sockets with the same name.
+        let now = |server: &UnixServer| {
+            self.bound.iter().rfind(|socket| socket.accepts && server.is(socket))
         };
         // A container's servers are in another network namespace, and so not on the list.
         let first = self.servers.iter().map(|server| server.cookie);
         let wanted: Vec<u64> =
-            self.bound.iter().filter(is_allowed).map(|socket| socket.cookie).chain(first).collect();
+            self.servers.iter().filter_map(now).map(|socket| socket.cookie).chain(first).collect();
         let gone: Vec<u64> =
             self.allowed.keys().flatten().filter(|cookie| !wanted.contains(cookie)).collect();
         gone.iter().try_for_each(|cookie| self.allowed.remove(cookie))?;

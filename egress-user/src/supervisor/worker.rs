@@ -166,7 +166,8 @@ async fn upkeep(worker: Rc<Worker>) -> Result<()> {
         tokio::time::sleep(UPKEEP_INTERVAL).await;
         let due = worker.enforcer.borrow_mut().upkeep(Instant::now())?;
         dns::refresh(&worker, due);
-        worker.events.borrow_mut().unix_peers.follow_restarts(&worker.sockets)?;
+        // A server that is missed stays shut, and is looked for again.
+        let _ = worker.events.borrow_mut().unix_peers.follow_restarts(&worker.sockets);
         if !std::mem::replace(&mut has_trimmed, true) {
             crate::sys::process::trim_heap();
         }

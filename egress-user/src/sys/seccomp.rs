@@ -85,6 +85,18 @@ impl Filter {
         }
     }
 
+    /// Fails `call` when its first argument has any of `flags`.
+    pub fn fail_on_flags(&mut self, call: libc::c_long, flags: u32, errno: Errno) {
+        let has_any = [
+            load(ARGUMENTS),
+            skip(libc::BPF_JSET, flags, 0, 1),
+            finish(Action::Fail(errno)),
+            load(NUMBER),
+        ];
+        self.code.push(skip(BPF_JEQ, call as u32, 0, has_any.len()));
+        self.code.extend(has_any);
+    }
+
     /// Applies to this process and all that it starts. Needs `no_new_privs` or CAP_SYS_ADMIN.
     pub fn install(mut self) -> io::Result<Option<Listener>> {
         self.code.push(finish(Action::Allow));

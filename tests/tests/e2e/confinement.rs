@@ -73,13 +73,13 @@ fn the_programs_and_maps_are_out_of_reach() {
 }
 
 #[test]
-fn only_root_keeps_capabilities_and_only_two() {
-    const NET_BIND_SERVICE_AND_SETFCAP: u64 = 1 << 10 | 1 << 31;
+fn only_root_keeps_a_capability_and_only_one() {
+    const NET_BIND_SERVICE: u64 = 1 << 10;
     let lab = Lab::with_dns_only();
     for user in User::BOTH {
         let status = lab.guarded(NO_FLAGS, ["cat", "/proc/self/status"]).user(user).run();
         status.assert_stdout_has("NoNewPrivs:\t1");
-        let kept = if matches!(user, User::Root) { NET_BIND_SERVICE_AND_SETFCAP } else { 0 };
+        let kept = if matches!(user, User::Root) { NET_BIND_SERVICE } else { 0 };
         for (set, mask) in
             [("CapInh", 0), ("CapAmb", 0), ("CapPrm", kept), ("CapEff", kept), ("CapBnd", kept)]
         {

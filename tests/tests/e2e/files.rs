@@ -90,7 +90,7 @@ fn a_namespace_of_the_commands_own_undoes_neither() {
     let script = "echo ran; umount token; mount -o remount,bind,rw /home; mount --bind . view; \
                   cat token view/token; touch escaped view/escaped";
     let command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script];
-    let sandbox = lab.guarded(["--write", "work", "--hide", "token"], command);
+    let sandbox = lab.guarded(["--allow", "@self", "--write", "work", "--hide", "token"], command);
     let outcome = sandbox.user(User::Ordinary).run();
     outcome.assert_stdout_has("ran");
     outcome.assert_that(!outcome.stdout.contains(SECRET) && !lab.exists("escaped"), "both to hold");

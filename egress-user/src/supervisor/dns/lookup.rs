@@ -90,6 +90,19 @@ impl Resolver {
         &self.hosts
     }
 
+    /// What `name` was last answered with, as far as that is remembered. None of it is vetted.
+    pub fn last_addresses(&self, name: &Name) -> Vec<IpAddr> {
+        let cache = self.cache.borrow();
+        let answers =
+            [RecordType::A, RecordType::AAAA].map(|kind| cache.peek(&(name.clone(), kind)));
+        let cached = answers
+            .into_iter()
+            .flatten()
+            .flat_map(|(_, answer)| &answer.data)
+            .filter_map(RData::ip_addr);
+        cached.chain(self.hosts.get(name).unwrap_or_default().iter().copied()).collect()
+    }
+
     /// What the program meant, if `name` is that with a `search` domain added.
     fn stems(&self, name: &Name) -> impl Iterator<Item = Name> {
         self.suffixes.iter().filter_map(|suffix| name.as_str().strip_suffix(suffix)?.parse().ok())
@@ -233,8 +246,13 @@ fn vet(worker: &Worker, name: &Name, mut answer: Answer, note: Note) -> Outcome 
         match admitted {
             Ok(()) => all_granted &= enforcer.grant(name, address, ttl).is_ok(),
             Err(reason) => {
-                let rule = policy.rule_for(Some(name), Some(address), None, Access::DENIED);
-                let rule = rule.filter(|_| reason == Reason::DeniedByRule).map(Into::into);
+                // Otherwise the rule that lists the name, whose ports a hint needs.
+                let kinds = if reason == Reason::DeniedByRule {
+                    Access::DENIED
+                } else {
+                    Access::NAME | Access::RAW_NAME
+                };
+                let rule = policy.rule_for(Some(name), Some(address), None, kinds).map(Into::into);
                 notes.push(Note { decision: Decision::Deny(reason), rule, address: Some(ip) });
             }
         }

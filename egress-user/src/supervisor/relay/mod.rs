@@ -1,5 +1,5 @@
-//! Checks the name in every plain HTTP request, and passes those that may go to the one address
-//! that the kernel approved for the connection.
+//! Checks the name in every plain HTTP request, and passes those that may go to the address
+//! that the kernel approved for the connection, or failing that to another of the same name.
 //!
 //! hyper reads each request and writes it out again, so the server sees the framing that was
 //! checked and nothing that could be read in two ways.
@@ -15,8 +15,9 @@ use crate::policy::Name;
 use crate::record::Record;
 use anyhow::{Context, Result};
 use check::Shown;
-use egress_common::maps::Caller;
+use egress_common::maps::{Caller, Endpoint};
 use egress_common::{Decision, Protocol, Reason};
+use futures_util::future::{FutureExt, select_ok};
 use http_body_util::{Either, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::client::conn::http1::{self as client, SendRequest};
@@ -38,6 +39,8 @@ use tokio::time::timeout;
 pub const MAX_CONNECTIONS: usize = 2048;
 /// For a request's head, and so also between requests.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+const NEXT_ADDRESS_DELAY: Duration = Duration::from_millis(500);
+const MAX_OTHER_ADDRESSES: usize = 4;
 const MAX_HEAD_BYTES: usize = 128 * 1024;
 const TUNNEL_BUFFER_BYTES: usize = 32 * 1024;
 
@@ -83,7 +86,13 @@ pub async fn serve(worker: Rc<Worker>, stream: TcpStream) -> Result<()> {
             relay.record(&shown, decision);
             // Aborting the program's own socket also drops what is already queued for it.
             let (local, remote) = (endpoint(far, Protocol::Tcp), endpoint(near, Protocol::Tcp));
-            return Ok(relay.worker.sockets.abort(&Connection { local, remote, interface: 0 })?);
+            let Caller { socket_cookie: cookie, interface, .. } = caller;
+            return Ok(relay.worker.sockets.abort(&Connection {
+                local,
+                remote,
+                interface,
+                cookie,
+            })?);
         }
     }
 }
@@ -186,10 +195,36 @@ impl Relay {
         Ok(server)
     }
 
+    /// The program's own `connect` has succeeded, so it will not try the name's other addresses.
     async fn dial(&self) -> Result<TcpStream> {
-        let stream = TcpStream::connect(socket_address(self.caller.asked)).await?;
+        let connect = |remote| TcpStream::connect(socket_address(remote));
+        let mut asked = pin!(connect(self.caller.asked));
+        let stream = match timeout(NEXT_ADDRESS_DELAY, &mut asked).await {
+            Ok(Ok(stream)) => stream,
+            first => {
+                let others =
+                    self.other_addresses().into_iter().map(|remote| connect(remote).boxed_local());
+                let still_trying = first.is_err().then(|| asked.boxed_local());
+                let tries: Vec<_> = others.chain(still_trying).collect();
+                if tries.is_empty() { first?? } else { select_ok(tries).await?.0 }
+            }
+        };
         stream.set_nodelay(true)?;
         Ok(stream)
+    }
+
+    /// Those that the same request would be allowed to as well.
+    fn other_addresses(&self) -> Vec<Endpoint> {
+        let Some(shown @ Shown::Name(name)) = &*self.passed.borrow() else { return Vec::new() };
+        let asked = self.caller.asked;
+        let known = self.worker.resolver.last_addresses(name).into_iter();
+        let others = known
+            .map(|address| Endpoint { address: address.into(), ..asked })
+            .filter(|remote| *remote != asked);
+        others
+            .filter(|remote| self.decide_at(*remote, shown, false).passes())
+            .take(MAX_OTHER_ADDRESSES)
+            .collect()
     }
 
     fn admit(&self, shown: Shown) -> Result<(), Box<Record>> {
@@ -208,7 +243,11 @@ impl Relay {
     }
 
     fn decide(&self, shown: &Shown, passed_before: bool) -> Decision {
-        let (enforcer, remote) = (self.worker.enforcer.borrow(), self.caller.asked);
+        self.decide_at(self.caller.asked, shown, passed_before)
+    }
+
+    fn decide_at(&self, remote: Endpoint, shown: &Shown, passed_before: bool) -> Decision {
+        let enforcer = self.worker.enforcer.borrow();
         let facts = enforcer.facts(remote);
         let resolved = |name: &Name| {
             let address = remote.address.judged();

@@ -64,7 +64,8 @@ const BUBBLEWRAP: &str =
 fn the_list_holds_inside_bubblewrap() {
     let lab = Lab::new();
     let inner = BUBBLEWRAP.split(' ').chain(["probe"]);
-    let mut probe = lab.guarded(ALLOW_LISTED, inner).user(User::Ordinary).probe();
+    let mut probe =
+        lab.guarded(["--allow", "@self,listed.example"], inner).user(User::Ordinary).probe();
     probe.expect("get listed.example:80", "200");
     probe.expect(format!("get {UNLISTED_V4}:80"), "EPERM");
 }

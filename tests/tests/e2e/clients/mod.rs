@@ -1,5 +1,6 @@
 //! Real programs, with no setting of their own for the sandbox.
 
+mod corners;
 mod everyday_work;
 mod gate_page;
 mod languages;
