@@ -37,9 +37,7 @@ fn the_one_connection_goes_on_and_its_address_is_shut() {
         let request = format!("GET / HTTP/1.1\r\nHost: {UNLISTED}\r\n\r\n");
         wire.write_all(request.as_bytes()).expect("send a request");
         assert!(wire.read_through(GREETING).contains(GREETING));
-        wait_until("the address is shut", || {
-            wire.0.ask(format!("connect {UNLISTED_V4}:443")) == "EPERM"
-        });
+        wire.0.expect(format!("connect {UNLISTED_V4}:443"), "EPERM");
     }
 }
 
