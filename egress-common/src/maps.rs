@@ -231,7 +231,7 @@ impl Device {
     }
 }
 
-/// The size of the ring buffer: about 4,000 events.
-pub const EVENT_BYTES: usize = 512 * 1024;
+/// The size of the ring buffer: about 2,000 events.
+pub const EVENT_BYTES: usize = 256 * 1024;
 /// The most entries in one trie.
 pub const TRIE_ENTRIES: usize = 1 << 24;

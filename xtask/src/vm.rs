@@ -58,7 +58,7 @@ pub struct Args {
     /// Run this shell command in place of the tests, building nothing
     #[arg(long, value_name = "COMMAND", conflicts_with = "filters")]
     shell: Option<String>,
-    /// Run the slow clients under emulation too
+    /// Under emulation, also run the slow tests and those that no kernel bears on
     #[arg(long)]
     slow: bool,
     /// Processors for each guest

@@ -41,7 +41,9 @@ fn a_hundred_kills_at_random_moments_leak_nothing_and_leave_nothing() {
     unharmed.finish().assert_success();
 
     let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
-    for run in 0..100 {
+    // Emulation would make a hundred take minutes in each guest.
+    let runs = if std::env::var_os("EGRESS_TEST_GUEST").is_some() { 12 } else { 100 };
+    for run in 0..runs {
         let user = User::BOTH[run / 2 % 2];
         let mut running = lab.guarded(ALLOW_LISTED, persist).user(user).spawn();
         // Half the kills come during start-up, and half while the command is sending.

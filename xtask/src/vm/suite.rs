@@ -11,8 +11,8 @@ use crate::{setup, workspace};
 
 /// Unoptimised code is too slow under emulation, and a release build is too slow to compile.
 const PROFILE: &str = "guest";
-/// Browsers and virtual machines of their own, which take minutes each under emulation.
-const SLOW_MODULE: &str = "clients";
+/// Left out under emulation. The first two take minutes there, and the rest try user space alone.
+const SLOW_MODULES: &[&str] = &["clients", "load", "bad_input", "docs", "gate", "learn", "why"];
 
 pub struct Suite {
     executable: PathBuf,
@@ -50,7 +50,7 @@ impl Suite {
             .filter(|test| filters.is_empty() || filters.iter().any(|part| test.contains(part)))
             .filter(|test| {
                 let module = test.split_once("::").map_or("", |(module, _)| module);
-                guest.runs_module(module) && (with_slow || module != SLOW_MODULE)
+                guest.runs_module(module) && (with_slow || !SLOW_MODULES.contains(&module))
             })
             .collect();
         // Uncaptured, the cause of a failure shows at once, and survives a guest that then hangs.
