@@ -7,4 +7,4 @@ mod rulebook;
 
 pub use maps::{Maps, Single};
 pub use programs::{Attachment, Programs, Purpose};
-pub use rulebook::Rulebook;
+pub use rulebook::{GrantStore, Rulebook};

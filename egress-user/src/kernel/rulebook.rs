@@ -18,6 +18,20 @@ use std::ops::RangeInclusive;
 const WHOLE_ADDRESS: u8 = 128;
 const CANNOT_WRITE: &str = "cannot write to a kernel map";
 
+/// Where grants take effect. `None` takes one away.
+pub trait GrantStore {
+    /// Sets the scope that holds a name's addresses.
+    fn set_name(&mut self, name: &Name, scope: Option<Scope>) -> Result<()>;
+    fn set_grant(
+        &mut self,
+        scope: Scope,
+        address: Address,
+        table: Option<&PortTable>,
+    ) -> Result<()>;
+    /// Whether a connection has looked at this grant since the last call.
+    fn take_used(&mut self, scope: Scope, address: Address) -> Result<bool>;
+}
+
 pub struct Rulebook {
     generation: u32,
     addresses: Trie<AddressKey, AddressEntry>,
@@ -74,43 +88,6 @@ impl Rulebook {
             self.denied_names.insert(&key, Plain(entry), 0).context(CANNOT_WRITE)?;
         }
         Ok(())
-    }
-
-    /// Sets the scope that holds a name's addresses, or with `None` forgets the name.
-    pub fn set_name(&mut self, name: &Name, scope: Option<Scope>) -> Result<()> {
-        let key = self.name_key(name, 0);
-        match scope {
-            Some(scope) => self.granted_names.insert(&key, Plain(scope), 0),
-            None => self.granted_names.remove(&key),
-        }
-        .context(CANNOT_WRITE)
-    }
-
-    pub fn set_grant(
-        &mut self,
-        scope: Scope,
-        address: Address,
-        table: Option<&PortTable>,
-    ) -> Result<()> {
-        match table {
-            Some(table) => self.write_address(scope, address, WHOLE_ADDRESS, table),
-            None => self
-                .addresses
-                .remove(&self.address_key(scope, address, WHOLE_ADDRESS))
-                .context(CANNOT_WRITE),
-        }
-    }
-
-    /// Whether a connection has looked at this grant since the last call.
-    pub fn take_used(&mut self, scope: Scope, address: Address) -> Result<bool> {
-        let key = self.address_key(scope, address, WHOLE_ADDRESS);
-        let Plain(entry) = self.addresses.get(&key, 0)?;
-        if entry.used != 0 {
-            self.addresses
-                .insert(&key, Plain(AddressEntry { used: 0, ..entry }), 0)
-                .context(CANNOT_WRITE)?;
-        }
-        Ok(entry.used != 0)
     }
 
     /// The grants that an earlier supervisor left in this generation.
@@ -194,6 +171,43 @@ impl Rulebook {
             *slot = byte;
         }
         Key::new(NameKey::bits(name.as_str().len() as u32), Plain(key))
+    }
+}
+
+impl GrantStore for Rulebook {
+    fn set_name(&mut self, name: &Name, scope: Option<Scope>) -> Result<()> {
+        let key = self.name_key(name, 0);
+        match scope {
+            Some(scope) => self.granted_names.insert(&key, Plain(scope), 0),
+            None => self.granted_names.remove(&key),
+        }
+        .context(CANNOT_WRITE)
+    }
+
+    fn set_grant(
+        &mut self,
+        scope: Scope,
+        address: Address,
+        table: Option<&PortTable>,
+    ) -> Result<()> {
+        match table {
+            Some(table) => self.write_address(scope, address, WHOLE_ADDRESS, table),
+            None => self
+                .addresses
+                .remove(&self.address_key(scope, address, WHOLE_ADDRESS))
+                .context(CANNOT_WRITE),
+        }
+    }
+
+    fn take_used(&mut self, scope: Scope, address: Address) -> Result<bool> {
+        let key = self.address_key(scope, address, WHOLE_ADDRESS);
+        let Plain(entry) = self.addresses.get(&key, 0)?;
+        if entry.used != 0 {
+            self.addresses
+                .insert(&key, Plain(AddressEntry { used: 0, ..entry }), 0)
+                .context(CANNOT_WRITE)?;
+        }
+        Ok(entry.used != 0)
     }
 }
 

@@ -1,14 +1,14 @@
 //! Keeps the kernel's maps equal to the policy, the grants and the machine's addresses.
 
 use super::dns::Hosts;
-use super::grants::{Grants, MAX_GRANTS, Store, Term};
+use super::grants::{Grants, MAX_GRANTS, Term};
 use super::worker_process::Post;
 use crate::kernel::{Maps, Rulebook};
-use crate::policy::{Name, Policy, PolicyText, PortTable};
+use crate::policy::{Name, Policy, PolicyText};
 use crate::sys::bpf::Plain;
 use anyhow::{Context, Result};
 use aya::maps::lpm_trie::Key;
-use egress_common::maps::{Endpoint, Scope, Settings};
+use egress_common::maps::{Endpoint, Settings};
 use egress_common::{Access, Address, Class, Facts, RANGES};
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -192,24 +192,5 @@ impl Enforcer {
     pub fn name_access(&self, name: &Name, remote: Endpoint, resolved: bool) -> Access {
         let access = self.policy.name_table(name).get(remote.port);
         if resolved { access } else { access & Access::DENIED }
-    }
-}
-
-impl Store for Rulebook {
-    fn set_name(&mut self, name: &Name, scope: Option<Scope>) -> Result<()> {
-        self.set_name(name, scope)
-    }
-
-    fn set_grant(
-        &mut self,
-        scope: Scope,
-        address: Address,
-        table: Option<&PortTable>,
-    ) -> Result<()> {
-        self.set_grant(scope, address, table)
-    }
-
-    fn take_used(&mut self, scope: Scope, address: Address) -> Result<bool> {
-        self.take_used(scope, address)
     }
 }

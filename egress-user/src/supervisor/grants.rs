@@ -1,6 +1,7 @@
 //! Which addresses DNS has given for which names, and until when. This does no I/O of its own and
 //! is handed the time.
 
+use crate::kernel::GrantStore;
 use crate::policy::{Name, Policy, PortTable};
 use anyhow::Result;
 use egress_common::maps::Scope;
@@ -11,18 +12,6 @@ use std::time::{Duration, Instant};
 
 /// Past this, the grant that was renewed longest ago goes.
 pub const MAX_GRANTS: usize = 65_536;
-
-/// Where grants take effect.
-pub trait Store {
-    fn set_name(&mut self, name: &Name, scope: Option<Scope>) -> Result<()>;
-    fn set_grant(
-        &mut self,
-        scope: Scope,
-        address: Address,
-        table: Option<&PortTable>,
-    ) -> Result<()>;
-    fn take_used(&mut self, scope: Scope, address: Address) -> Result<bool>;
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Term {
@@ -75,7 +64,7 @@ pub struct Grants<S> {
     earliest_end: Option<Instant>,
 }
 
-impl<S: Store> Grants<S> {
+impl<S: GrantStore> Grants<S> {
     pub fn new(store: S, capacity: usize) -> Self {
         Self {
             store,

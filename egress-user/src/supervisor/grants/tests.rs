@@ -14,7 +14,7 @@ struct Memory {
     used: bool,
 }
 
-impl Store for Memory {
+impl GrantStore for Memory {
     fn set_name(&mut self, name: &Name, scope: Option<Scope>) -> Result<()> {
         match scope {
             Some(scope) => assert!(self.names.insert(name.clone(), scope).is_none()),

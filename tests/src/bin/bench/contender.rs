@@ -19,6 +19,8 @@ const SQUID_PORT: u16 = 3128;
 pub enum Kind {
     None,
     Egress,
+    /// The kernel programs alone. Without the BPF LSM, `egress-run` adds its init to each connect.
+    Attached,
     Nftables,
     Squid,
     #[value(alias = "srt")]
@@ -28,7 +30,7 @@ pub enum Kind {
 impl Kind {
     /// Whether the client does its own lookups, where a proxy would do them for it.
     pub fn is_direct(self) -> bool {
-        matches!(self, Self::None | Self::Egress | Self::Nftables)
+        matches!(self, Self::None | Self::Egress | Self::Attached | Self::Nftables)
     }
 }
 
@@ -37,6 +39,7 @@ impl fmt::Display for Kind {
         out.pad(match self {
             Self::None => "no enforcement",
             Self::Egress => "egress",
+            Self::Attached => "egress attach",
             Self::Nftables => "nftables + dnsmasq",
             Self::Squid => "Squid",
             Self::SandboxRuntime => "sandbox-runtime",
@@ -57,6 +60,7 @@ impl Contender {
         Self::start_with(kind.to_string(), kind != Kind::None, |site| match kind {
             Kind::None => site.client(),
             Kind::Egress => egress(site, &[]),
+            Kind::Attached => attached(site),
             Kind::Nftables => nftables(site),
             Kind::Squid => squid(site),
             Kind::SandboxRuntime => site.lab.bare(sandbox_runtime(site, options)).args([CLIENT]),
@@ -97,6 +101,16 @@ pub fn egress_rules() -> String {
 /// The default settings, and a log.
 pub fn egress(site: &Site, more_flags: &[&str]) -> Job {
     site.lab.guarded([&["--allow", &egress_rules()], more_flags].concat(), [CLIENT])
+}
+
+/// With `--partial`, because the client is root and shares the lab's files.
+fn attached(site: &Site) -> Job {
+    let cgroup = site.lab.cgroup().join("attached");
+    std::fs::create_dir(&cgroup).expect("make a cgroup");
+    let flags = ["--partial", "--log", "attached.jsonl", "--allow", &egress_rules(), "--cgroup"];
+    site.lab.bare(["egress", "attach"]).args(flags).args([&cgroup]).run().assert_success();
+    let enter = format!("echo 0 > {}/cgroup.procs && exec {CLIENT}", cgroup.display());
+    site.lab.bare(["sh", "-c", &enter])
 }
 
 fn nftables(site: &Site) -> Job {
