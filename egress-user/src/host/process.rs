@@ -59,6 +59,10 @@ pub fn descriptors(pid: Pid) -> io::Result<Vec<(RawFd, PathBuf)>> {
     Ok(entries.iter().filter_map(described).collect())
 }
 
+pub fn survives_exec(pid: Pid, number: RawFd) -> Result<bool> {
+    Ok(Status::of_descriptor(pid, number)?.number("flags", 8)? & libc::O_CLOEXEC as u64 == 0)
+}
+
 /// A copy of one of another process's descriptors.
 pub fn borrow_descriptor(process: &OwnedFd, number: RawFd) -> io::Result<OwnedFd> {
     Ok(pidfd_getfd(process, number, PidfdGetfdFlags::empty())?)

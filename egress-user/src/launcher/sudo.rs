@@ -105,10 +105,8 @@ fn take_over(holder: Pid) -> Result<()> {
     );
     let environment = std::fs::read(format!("/proc/{holder}/environ"))?;
 
-    let is_inherited = |number: &i32| {
-        let flags = Status::of_descriptor(holder, *number).and_then(|info| info.number("flags", 8));
-        *number > 2 && flags.is_ok_and(|flags| flags & libc::O_CLOEXEC as u64 == 0)
-    };
+    let is_inherited =
+        |number: &i32| *number > 2 && host::survives_exec(holder, *number).unwrap_or(false);
     let numbers: Vec<_> = host::descriptors(holder)?
         .into_iter()
         .map(|(number, _)| number)

@@ -65,8 +65,8 @@ fn attach(
     let cgroup = free_cgroup(&cgroup, caller)?;
     let programs = Programs::load(Purpose::Attach, None)?;
     let tasks = inspect::tasks(&cgroup, vetting)?;
-    let gaps =
-        Survey::new(&cgroup, &tasks, &policy.allow_unix)?.gaps(programs.without_lsm.is_none())?;
+    let survey = Survey::new(&cgroup, &tasks, vetting, &policy.allow_unix)?;
+    let gaps = survey.gaps(programs.without_lsm.is_none())?;
     ensure!(gaps.is_empty() || vetting == Vetting::Partial, Refused(gaps));
     spec.target = Target::Running { cgroup: cgroup.path().to_owned(), vetting, gaps };
     [spec.resolv_conf, spec.hosts] = inspect::resolver_files(&tasks, vetting)?;

@@ -9,6 +9,7 @@ pub use privileges::dangerous_capabilities;
 
 use super::task::{Namespaces, Task};
 use crate::host::cgroup::Cgroup;
+use crate::supervisor::protocol::Vetting;
 use anyhow::{Context, Result};
 use nix::unistd::getpid;
 use std::collections::HashSet;
@@ -17,15 +18,21 @@ use std::path::{Path, PathBuf};
 pub struct Survey<'a> {
     cgroup: &'a Cgroup,
     tasks: &'a [Task],
+    vetting: Vetting,
     ours: Namespaces,
     allowed_sockets: Vec<PathBuf>,
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(cgroup: &'a Cgroup, tasks: &'a [Task], allow_unix: &[PathBuf]) -> Result<Self> {
+    pub fn new(
+        cgroup: &'a Cgroup,
+        tasks: &'a [Task],
+        vetting: Vetting,
+        allow_unix: &[PathBuf],
+    ) -> Result<Self> {
         let ours = Task::read(getpid())?.context("cannot read /proc")?.namespaces;
         let allowed_sockets = allow_unix.iter().flat_map(std::fs::canonicalize).collect();
-        Ok(Self { cgroup, tasks, ours, allowed_sockets })
+        Ok(Self { cgroup, tasks, vetting, ours, allowed_sockets })
     }
 
     /// Without `has_lsm` nothing judges unix sockets, so each one in sight is a gap.

@@ -4,6 +4,7 @@
 use super::Survey;
 use crate::host::process;
 use crate::host::sock_diag::SockDiag;
+use crate::supervisor::protocol::Vetting;
 use crate::text::Printable;
 use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, setns};
@@ -25,6 +26,10 @@ pub fn held(survey: &Survey) -> Result<Vec<String>> {
     let foreign = made_outside(survey)?;
     let mut gaps = Vec::new();
     process::each_socket(&processes, |holder, number, socket| {
+        // crun holds the engine's published ports until it runs the program.
+        if survey.vetting == Vetting::BeforeStart && !process::survives_exec(holder, number)? {
+            return Ok(());
+        }
         let kind = sockopt::socket_type(socket)?;
         let what = match sockopt::socket_domain(socket)? {
             AddressFamily::NETLINK => None,
