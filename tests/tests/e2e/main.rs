@@ -35,6 +35,7 @@ mod inbound;
 mod lab;
 mod learn;
 mod netem;
+mod oci_runtime;
 mod rules;
 mod signals;
 mod sockets;
