@@ -25,6 +25,8 @@ pub(super) fn with_receiver<T>(
         ([a, b, c, d, e, f, g, h, ports], 36)
     };
     let tuple = tuple.as_mut_ptr().cast();
+    // Linux 6.1 forgets a 32-bit constant that has been on the stack, so it is shown the bounds.
+    let size = if only_v4 { size } else { super::opaque(size as u64).clamp(12, 36) as u32 };
     // SAFETY: verified, as is the release of the reference that the lookup takes.
     unsafe {
         let receiver = if to.port.protocol_number() == Protocol::Tcp as u8 {
