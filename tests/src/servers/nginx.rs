@@ -9,28 +9,35 @@ const FOLDER: &str = "/srv/nginx";
 
 /// Serves the lab's sites on ports 80 and 443, the latter with HTTP/2. `/files/` is [`FILES`].
 pub fn start(lab: &Lab) {
+    let server = r#"access_log access.log sites;
+        listen [::]:80 ipv6only=off;
+        listen [::]:443 ipv6only=off ssl http2;
+        ssl_protocols TLSv1.2 TLSv1.3;
+        location / { return 200 "hello from $host over $server_protocol\n"; }"#;
+    start_with(lab, server);
+}
+
+/// `server` is the settings of its one server, apart from the certificate and `/files/`.
+pub fn start_with(lab: &Lab, server: &str) {
     let (certificate, key) = certificates::issue(&[LISTED, NEIGHBOUR, UNLISTED]);
     lab.write(&format!("{FOLDER}/site.pem"), certificate.pem() + &key.serialize_pem());
     let temporary_folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {kind};"))
         .concat();
     let configuration = format!(
-        r#"pid nginx.pid;
+        "pid nginx.pid;
         events {{}}
         http {{
             {temporary_folders}
             log_format sites '$host';
-            access_log access.log sites;
+            access_log off;
             server {{
-                listen [::]:80 ipv6only=off;
-                listen [::]:443 ipv6only=off ssl http2;
-                ssl_protocols TLSv1.2 TLSv1.3;
                 ssl_certificate site.pem;
                 ssl_certificate_key site.pem;
                 location /files/ {{ alias {FILES}/; }}
-                location / {{ return 200 "hello from $host over $server_protocol\n"; }}
+                {server}
             }}
-        }}"#
+        }}"
     );
     lab.write(&format!("{FOLDER}/nginx.conf"), configuration);
     // It goes into the background once it listens, and stays in the lab's cgroup.

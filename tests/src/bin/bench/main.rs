@@ -52,8 +52,10 @@ fn main() -> anyhow::Result<()> {
     for measure in Measure::value_variants().iter().filter(chosen) {
         measure.take(&mut run);
     }
-    println!("\nTargets");
     let tables = run.tables;
+    if tables.iter().any(|table| !table.targets.is_empty()) {
+        println!("\nTargets");
+    }
     for table in &tables {
         table.targets.iter().for_each(|target| println!("  {}: {target}", table.title));
     }

@@ -5,13 +5,11 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use egress_tests::plan::{LISTED, UNLISTED};
-use egress_tests::servers::{certificates, numbered_dns};
+use egress_tests::servers::{nginx, numbered_dns, web};
 use egress_tests::traffic::{Finished, Protocol, Request, Traffic};
 use egress_tests::{Job, Lab};
 
 pub const CLIENT: &str = "/srv/tools/traffic";
-const NGINX: &str = "/srv/nginx";
 
 pub struct Site {
     pub lab: Lab,
@@ -31,46 +29,27 @@ impl Site {
     }
 
     fn start_nginx(&self) {
-        let (certificate, key) = certificates::issue(&[LISTED, UNLISTED]);
-        self.lab.write(&format!("{NGINX}/site.pem"), certificate.pem() + &key.serialize_pem());
-        let temporary_folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|kind| format!("{kind}_temp_path {kind};"))
-            .concat();
         let other_port = Protocol::Tcp.port();
-        let configuration = format!(
-            r#"pid nginx.pid;
-            events {{ worker_connections 1000; }}
-            http {{
-                {temporary_folders}
-                access_log off;
-                sendfile on;
-                server {{
-                    listen 80;
-                    listen {other_port};
-                    listen 443 ssl;
-                    ssl_protocols TLSv1.3;
-                    ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
-                    ssl_session_tickets off;
-                    ssl_certificate site.pem;
-                    ssl_certificate_key site.pem;
-                    location /files/ {{ root {NGINX}; }}
-                    location / {{ return 200 "hello\n"; }}
-                }}
-            }}"#
+        let server = format!(
+            r#"listen 80;
+            listen {other_port};
+            listen 443 ssl;
+            sendfile on;
+            ssl_protocols TLSv1.3;
+            ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
+            ssl_session_tickets off;
+            location / {{ return 200 "hello\n"; }}"#
         );
-        self.lab.write(&format!("{NGINX}/nginx.conf"), configuration);
-        let nginx = ["nginx", "-p", NGINX, "-c", "nginx.conf", "-e", "error.log"];
-        self.lab.in_world(nginx).run().assert_success();
+        nginx::start_with(&self.lab, &server);
     }
 
     /// Serves that many zeros, and gives their path in a URL.
     pub fn serve_zeros(&self, mebibytes: u32) -> String {
-        let path = format!("/files/{mebibytes}");
-        let file = format!("{NGINX}{path}");
+        let file = format!("{}/{mebibytes}", web::FILES);
         self.lab.write(&file, "");
         let grown = self.lab.on_world(|| File::create(file)?.set_len(u64::from(mebibytes) << 20));
         grown.expect("make a sparse file");
-        path
+        format!("/files/{mebibytes}")
     }
 
     /// Copies `name` from one of the machine's folders into `/srv/tools`.
