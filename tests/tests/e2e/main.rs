@@ -34,6 +34,7 @@ mod http;
 mod inbound;
 mod lab;
 mod learn;
+mod load;
 mod netem;
 mod oci_runtime;
 mod rules;

@@ -6,6 +6,9 @@ pub const NEWEST_SERIES: &str = "6.12";
 /// Test modules that need a booted system.
 const SERVICE_MODULES: &[&str] = &["containers", "guest"];
 
+/// Its floods would take too long under emulation.
+const HOST_ONLY_MODULE: &str = "load";
+
 pub struct Guest {
     pub name: &'static str,
     pub kernel_series: &'static str,
@@ -66,7 +69,9 @@ pub static GUESTS: [Guest; 6] = [
 impl Guest {
     pub fn runs_module(&self, module: &str) -> bool {
         let suits_init = SERVICE_MODULES.contains(&module) == matches!(self.init, Init::Systemd);
-        suits_init && (self.only.is_empty() || self.only.contains(&module))
+        suits_init
+            && module != HOST_ONLY_MODULE
+            && (self.only.is_empty() || self.only.contains(&module))
     }
 
     /// What the tests are told about the guest that they run in.
