@@ -16,6 +16,8 @@ pub mod client;
 mod daemon;
 #[cfg(feature = "enforce")]
 mod doctor;
+#[cfg(all(fuzzing, feature = "enforce"))]
+pub mod fuzzing;
 #[cfg(feature = "enforce")]
 mod hint;
 #[cfg(feature = "enforce")]

@@ -26,10 +26,17 @@ pub fn run(Args { mut targets, seconds }: Args) -> Result<()> {
     }
     ensure!(!targets.is_empty(), "there is no fuzz target");
     for target in targets {
+        // New inputs go to the first folder, so the seeds stay as they are.
+        let corpus = sh.create_dir(format!("fuzz/corpus/{target}"))?;
+        let seeds = Some(format!("fuzz/seeds/{target}")).filter(|seeds| sh.path_exists(seeds));
         // The parsers are safe Rust, so a sanitizer would find nothing, and it needs nightly.
-        cmd!(sh, "{fuzzer} run --sanitizer none {target} --")
-            .arg(format!("-max_total_time={seconds}"))
-            .run()?;
+        cmd!(
+            sh,
+            "{fuzzer} run --sanitizer none --codegen-units 16 {target} {corpus} {seeds...} --"
+        )
+        .arg(format!("-max_total_time={seconds}"))
+        .args(["-timeout=30", "-print_final_stats=1"])
+        .run()?;
     }
     Ok(())
 }

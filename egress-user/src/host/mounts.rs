@@ -52,7 +52,7 @@ pub fn seen_through(mounts: &[Mount], path: &Path, others: &[Mount]) -> Vec<Path
         .collect()
 }
 
-fn parse(line: &[u8]) -> Option<Mount> {
+pub fn parse(line: &[u8]) -> Option<Mount> {
     let mut fields = line.split(|byte| *byte == b' ');
     let text = |field| String::from_utf8_lossy(field).into_owned();
     let (id, device) = (text(fields.next()?), text(fields.nth(1)?));

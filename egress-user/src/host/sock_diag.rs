@@ -233,7 +233,7 @@ impl SockDiag {
     }
 }
 
-fn marked_socket(reply: &[u8], protocol: Protocol) -> Option<(Connection, Socket)> {
+pub fn marked_socket(reply: &[u8], protocol: Protocol) -> Option<(Connection, Socket)> {
     let (InetReply { family, id, .. }, attributes) = split(reply)?;
     let value = [REPLY_STORAGES, REPLY_STORAGE, REPLY_STORAGE_VALUE]
         .into_iter()
@@ -258,7 +258,7 @@ fn marked_socket(reply: &[u8], protocol: Protocol) -> Option<(Connection, Socket
     ))
 }
 
-fn bound_unix_socket(reply: &[u8]) -> Option<BoundUnixSocket> {
+pub fn bound_unix_socket(reply: &[u8]) -> Option<BoundUnixSocket> {
     let (UnixReply { kind, state, cookie, .. }, attributes) = split(reply)?;
     let accepts = state == LISTEN || i32::from(kind) == libc::SOCK_DGRAM;
     let name = match find(attributes, UNIX_NAME)? {

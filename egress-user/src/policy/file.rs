@@ -116,7 +116,7 @@ impl PolicyBuilder {
         Ok(self)
     }
 
-    fn allow_list(mut self, text: &str) -> Result<Self, PolicyError> {
+    pub(crate) fn allow_list(mut self, text: &str) -> Result<Self, PolicyError> {
         for (line, rules) in content_lines(text) {
             self.add_line(Effect::Allow, rules, line)?;
         }

@@ -4,7 +4,7 @@
 //! hyper reads each request and writes it out again, so the server sees the framing that was
 //! checked and nothing that could be read in two ways.
 
-mod check;
+pub(crate) mod check;
 
 use super::callers::{endpoint, socket_address};
 use super::events::{self, Connect};
