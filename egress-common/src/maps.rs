@@ -185,7 +185,8 @@ pub struct Socket {
     pub labels: u32,
     /// Non-zero while `event` waits for the first datagram, or for the name in a hello.
     pub unreported: u32,
-    /// Non-zero once `@self` has let this UDP socket send.
+    /// For UDP, non-zero once `@self` has let it send. For TCP under `@self`, non-zero if its
+    /// last SYN reached a listener of the sandbox.
     pub sends_inside: u32,
     pub name_key_bits: u32,
     pub name_key: NameKey,

@@ -23,17 +23,23 @@ pub fn judge(skb: Skb) -> Pass {
     if is_connected_tcp && !matches!(socket.stage, Stage::HELLO | Stage::INSIDE) {
         return Some(());
     }
-    if socket.stage != Stage::HELLO && is_from_inside(skb) {
-        return Some(());
-    }
     let packet = Packet::read(skb)?;
     if !is_connected_tcp {
-        return admit(skb, &packet, socket);
+        if !is_from_inside(skb) {
+            return admit(skb, &packet, socket);
+        }
+        if !packet.is_udp() {
+            // The answer cannot say that it comes from inside: some skip the outbound hook.
+            skb.with_receiver(&packet.destination, &packet.source, |client| {
+                SOCKETS.get(client).map(|client| client.sends_inside = 1)
+            });
+        }
+        return Some(());
     }
     let segment = packet.segment(skb)?;
     if socket.stage == Stage::HELLO {
         tls::watch_server(skb, segment, socket);
-    } else if segment.has(SYN) {
+    } else if segment.has(SYN) && socket.sends_inside == 0 {
         // The listener that `dial` found has gone, or NAT led elsewhere.
         socket.event.set_decision(Decision::Deny(Reason::Loopback));
         return report::abort(skb, owner, socket);

@@ -42,8 +42,12 @@ pub fn judge(skb: Skb) -> Pass {
     match socket.stage {
         Stage::OPEN => Some(()),
         Stage::IDLE => (!segment.opens_connection()).then_some(()),
-        // Fast Open must wait until the listener has proved to be inside.
-        Stage::INSIDE => (!segment.opens_connection() || segment.len == 0).then_some(()),
+        Stage::INSIDE if segment.opens_connection() => {
+            socket.sends_inside = 0;
+            // Fast Open must wait until the listener has proved to be inside.
+            (segment.len == 0).then_some(())
+        }
+        Stage::INSIDE => Some(()),
         Stage::REDIRECTED if segment.opens_connection() => announce(skb, &packet, owner, socket),
         Stage::REDIRECTED => Some(()),
         Stage::HELLO => tls::read(skb, segment, socket, settings)

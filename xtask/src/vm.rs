@@ -4,8 +4,8 @@
 //! needs no disk image and runs the executables that were just built.
 //!
 //! ```text
-//! cargo xtask vm                                        every guest, every test
-//! cargo xtask vm --guest 6.1 dns::                      one guest, some tests
+//! cargo xtask vm                                        every guest
+//! cargo xtask vm --guest 6.1 tls::                      one guest, some tests
 //! cargo xtask vm --guest systemd containers::NAME       one test beside systemd and Docker
 //! cargo xtask vm --guest systemd --shell 'docker info'  any command, for debugging
 //! ```
@@ -58,9 +58,9 @@ pub struct Args {
     /// Run this shell command in place of the tests, building nothing
     #[arg(long, value_name = "COMMAND", conflicts_with = "filters")]
     shell: Option<String>,
-    /// Under emulation, also run the slow tests and those that no kernel bears on
+    /// Run every test in each guest, as is done where KVM works
     #[arg(long)]
-    slow: bool,
+    all: bool,
     /// Processors for each guest
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     cpus: u16,
@@ -90,9 +90,9 @@ pub fn run(args: Args) -> Result<()> {
             None => Kernel::from_debian(&sh, guest.kernel_series)?,
         };
         let accelerator = *known_accelerator.get_or_insert_with(|| Accelerator::best(&kernel));
-        let with_slow = args.slow || accelerator == Accelerator::Kvm;
+        let all = args.all || accelerator == Accelerator::Kvm;
         let job = match &suite {
-            Some(suite) => suite.job(guest, &args.filters, with_slow),
+            Some(suite) => suite.job(guest, &args.filters, all),
             None => args.shell.as_deref().map(Job::shell),
         };
         if let Some(job) = job {

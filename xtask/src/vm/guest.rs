@@ -9,14 +9,33 @@ const SERVICE_MODULES: &[&str] = &["containers", "guest"];
 /// Its floods would take too long under emulation.
 const HOST_ONLY_MODULE: &str = "load";
 
+/// What must be stopped on every kernel, and what depends most on the kernel to keep working.
+const ENFORCEMENT: &[&str] = &[
+    "addresses",
+    "confinement",
+    "dns_answers",
+    "dns_leaks",
+    "rules",
+    "doctor",
+    "enforcer_failure",
+    "guest_sockets",
+    "inbound",
+    "netem",
+    "sockets",
+    "tls",
+    "unix_sockets",
+];
+/// Emulation is slow, so the oldest kernel alone runs these as well.
+const AND_THE_WRAPPER: &[&str] = &["attach", "control", "daemon", "files", "http", "signals"];
+
 pub struct Guest {
     pub name: &'static str,
     pub kernel_series: &'static str,
     /// Ubuntu builds the BPF security module in, but leaves it off.
     pub bpf_lsm: bool,
     pub init: Init,
-    /// Of the test modules that suit its init, the guest runs only these; all if there are none.
-    only: &'static [&'static str],
+    /// The test modules that it runs, unless all that suit its init are asked for.
+    usual: &'static [&'static [&'static str]],
 }
 
 pub enum Init {
@@ -28,50 +47,54 @@ pub enum Init {
 
 /// The slowest come first, so that the processors run out of work at about the same time.
 pub static GUESTS: [Guest; 6] = [
-    Guest { name: "6.1", kernel_series: OLDEST_SERIES, bpf_lsm: true, init: Init::Bare, only: &[] },
+    Guest {
+        name: "6.1",
+        kernel_series: OLDEST_SERIES,
+        bpf_lsm: true,
+        init: Init::Bare,
+        usual: &[ENFORCEMENT, AND_THE_WRAPPER],
+    },
     Guest {
         name: "6.12",
         kernel_series: NEWEST_SERIES,
         bpf_lsm: true,
         init: Init::Bare,
-        only: &[],
+        usual: &[ENFORCEMENT],
     },
     Guest {
         name: "no-bpf-lsm",
         kernel_series: NEWEST_SERIES,
         bpf_lsm: false,
         init: Init::Bare,
-        only: &[],
+        usual: &[ENFORCEMENT],
     },
     Guest {
         name: "systemd",
         kernel_series: NEWEST_SERIES,
         bpf_lsm: true,
         init: Init::Systemd,
-        only: &[],
+        usual: &[SERVICE_MODULES],
     },
     Guest {
         name: "systemd-no-bpf-lsm",
         kernel_series: NEWEST_SERIES,
         bpf_lsm: false,
         init: Init::Systemd,
-        only: &["guest"],
+        usual: &[&["guest"]],
     },
     Guest {
         name: "6.1-no-bpf-lsm",
         kernel_series: OLDEST_SERIES,
         bpf_lsm: false,
         init: Init::Bare,
-        only: &["guest_sockets", "sockets", "unix_sockets"],
+        usual: &[&["guest_sockets", "sockets", "unix_sockets"]],
     },
 ];
 
 impl Guest {
-    pub fn runs_module(&self, module: &str) -> bool {
+    pub fn runs_module(&self, module: &str, all: bool) -> bool {
         let suits_init = SERVICE_MODULES.contains(&module) == matches!(self.init, Init::Systemd);
-        suits_init
-            && module != HOST_ONLY_MODULE
-            && (self.only.is_empty() || self.only.contains(&module))
+        suits_init && module != HOST_ONLY_MODULE && (all || self.usual.concat().contains(&module))
     }
 
     /// What the tests are told about the guest that they run in.

@@ -11,8 +11,6 @@ use crate::{setup, workspace};
 
 /// Unoptimised code is too slow under emulation, and a release build is too slow to compile.
 const PROFILE: &str = "guest";
-/// Left out under emulation. The first two take minutes there, and the rest try user space alone.
-const SLOW_MODULES: &[&str] = &["clients", "load", "bad_input", "docs", "gate", "learn", "why"];
 
 pub struct Suite {
     executable: PathBuf,
@@ -42,7 +40,7 @@ impl Suite {
     }
 
     /// The run of the tests that belong in `guest`, if any of them pass the filters.
-    pub fn job(&self, guest: &Guest, filters: &[String], with_slow: bool) -> Option<Job> {
+    pub fn job(&self, guest: &Guest, filters: &[String], all: bool) -> Option<Job> {
         let tests: Vec<&str> = self
             .tests
             .iter()
@@ -50,7 +48,7 @@ impl Suite {
             .filter(|test| filters.is_empty() || filters.iter().any(|part| test.contains(part)))
             .filter(|test| {
                 let module = test.split_once("::").map_or("", |(module, _)| module);
-                guest.runs_module(module) && (with_slow || !SLOW_MODULES.contains(&module))
+                guest.runs_module(module, all || !filters.is_empty())
             })
             .collect();
         // Uncaptured, the cause of a failure shows at once, and survives a guest that then hangs.
@@ -100,23 +98,23 @@ mod tests {
     use crate::vm::guest::GUESTS;
 
     fn suite() -> Suite {
-        let tests = ["clients::curl", "dns::cname", "guest::cron", "guest_sockets::sctp"];
+        let tests = ["clients::curl", "dns_leaks::tcp", "guest::cron", "guest_sockets::sctp"];
         Suite { executable: "e2e".into(), tests: tests.map(String::from).into() }
     }
 
-    fn job_for(name: &str, with_slow: bool) -> Job {
+    fn job_for(name: &str, all: bool) -> Job {
         let guest = GUESTS.iter().find(|guest| guest.name == name).unwrap();
-        suite().job(guest, &[], with_slow).unwrap()
+        suite().job(guest, &[], all).unwrap()
     }
 
     #[test]
     fn tests_are_dealt_out_by_whole_module_name() {
-        for (guest, with_slow, tests) in [
-            ("6.1", false, "dns::cname guest_sockets::sctp"),
-            ("6.1", true, "clients::curl dns::cname guest_sockets::sctp"),
+        for (guest, all, tests) in [
+            ("6.1", false, "dns_leaks::tcp guest_sockets::sctp"),
+            ("6.1", true, "clients::curl dns_leaks::tcp guest_sockets::sctp"),
             ("systemd", true, "guest::cron"),
         ] {
-            let command = job_for(guest, with_slow).command;
+            let command = job_for(guest, all).command;
             assert_eq!(command.split_once("--exact ").unwrap().1, tests);
         }
     }
@@ -127,6 +125,6 @@ mod tests {
         let verdict = |passed| format!("test result: ok. {passed} passed; 0 failed; 0 ignored; 0");
         assert!(job.check(&verdict(2)).is_ok());
         assert!(job.check(&verdict(1)).is_err());
-        assert!(job.check("test dns::cname ... ok").is_err());
+        assert!(job.check("test dns_leaks::tcp ... ok").is_err());
     }
 }
