@@ -18,7 +18,11 @@ pub type NameBuffer = [u8; 256];
 /// How much of a server's first segment [`HelloReader::server_sent`] needs.
 pub const SERVER_PREFIX_LEN: usize = 19;
 
+/// The length of a record that holds one alert.
+pub const WARNING_LEN: usize = 7;
+
 const CHANGE_CIPHER_SPEC: u8 = 20;
+const ALERT: u8 = 21;
 const HANDSHAKE: u8 = 22;
 const APPLICATION_DATA: u8 = 23;
 const RECORD_HEADER_LEN: u8 = 5;
@@ -301,6 +305,12 @@ impl HelloReader {
         self.field = field::MESSAGE_HEADER;
         Ok(())
     }
+}
+
+/// Whether this is a warning, which some TLS 1.2 servers put before their first message.
+#[inline(always)]
+pub fn is_warning(record: [u8; WARNING_LEN]) -> bool {
+    matches!(record, [ALERT, _, _, 0, 2, 1, _])
 }
 
 #[inline(always)]

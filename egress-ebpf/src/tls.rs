@@ -6,7 +6,7 @@ use crate::sys::{self, Skb, opaque};
 use crate::{Pass, report};
 use egress_common::Access;
 use egress_common::event::Marks;
-use egress_common::hello::Finding;
+use egress_common::hello::{self, Finding};
 use egress_common::maps::{NameKey, Settings, Socket, Stage};
 
 /// Reads one outgoing segment. The segment that would complete a wrong name is the one dropped.
@@ -102,7 +102,13 @@ pub fn watch_server(skb: Skb, segment: Segment, socket: &mut Socket) {
         socket.server_start = segment.sequence;
     }
     if segment.sequence == socket.server_start
-        && let Some(prefix) = skb.read(segment.start)
+        && skb.read(segment.start).is_some_and(hello::is_warning)
+    {
+        socket.server_start = socket.server_start.wrapping_add(hello::WARNING_LEN as u32);
+    }
+    let offset = socket.server_start.wrapping_sub(segment.sequence);
+    if offset < segment.len
+        && let Some(prefix) = skb.read(segment.start + offset)
     {
         socket.hello.server_sent(&prefix);
     }

@@ -305,3 +305,26 @@ fn nginx_serves_only_the_listed_of_its_two_sites() {
         assert_eq!(nginx::hosts_served(&lab)[before..], [LISTED, LISTED, NEIGHBOUR]);
     }
 }
+
+#[test]
+fn a_warning_before_the_servers_hello_does_not_end_the_handshake() {
+    const UNRECOGNISED_NAME: &[u8] = &[21, 3, 3, 0, 2, 1, 112];
+    const KEY_EXCHANGE: &[u8] = &[22, 3, 3, 0, 5, 16, 0, 0, 1, 0];
+    let server_hello = [&[22, 3, 3, 0, 42, 2, 0, 0, 38, 3, 3][..], &[0; 36]].concat();
+    let answer = [UNRECOGNISED_NAME, &server_hello].concat();
+
+    let lab = Lab::with_dns_only();
+    let listener = lab.on_world(|| std::net::TcpListener::bind(server()).unwrap());
+    let mut probe = resolved_probe(&lab, &ALLOW_LISTED, User::Root);
+    let mut hello = Client::new(LISTED).hello;
+    let mut wire = write_whole(&mut probe, &hello);
+    let (mut accepted, _) = listener.accept().unwrap();
+    accepted.read_exact(&mut hello).unwrap();
+    accepted.write_all(&answer).unwrap();
+
+    wire.read_exact(&mut vec![0; answer.len()]).unwrap();
+    wire.write_all(KEY_EXCHANGE).unwrap();
+    let mut received = [0; KEY_EXCHANGE.len()];
+    accepted.read_exact(&mut received).unwrap();
+    assert_eq!(received, KEY_EXCHANGE);
+}
