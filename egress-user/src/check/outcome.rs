@@ -67,7 +67,7 @@ fn explanation(reason: Reason) -> &'static str {
         Reason::UnixSocket => "is a socket served from outside",
         Reason::Inbound => "is a connection from outside",
         Reason::BadScheme => "has a scheme that is not allowed",
-        Reason::BadUrl => "is not a valid URL",
+        Reason::BadUrl => "is neither a valid URL nor a host:port",
         Reason::Unresolved => "could not be resolved",
     }
 }

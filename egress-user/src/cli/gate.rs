@@ -71,7 +71,7 @@ fn show(question: &Question, json: bool) -> Result<()> {
 fn answer(code: String, choice: Choice) -> Result<()> {
     let (id, question) = pending()
         .find(|(_, question)| question.code.eq_ignore_ascii_case(&code))
-        .context("no request has that code: it is mistyped, has been answered or has expired")?;
+        .context("no request has that code: it is mistyped, has been answered or has expired. See `egress pending`")?;
     client::request(&id, &Request::Answer { code, choice })?;
     Ok(writeln!(io::stdout(), "{}: {}", Printable(question.name), choice.outcome())?)
 }

@@ -63,6 +63,9 @@ impl LearnArgs {
         let status = launch
             .run(&mut Reporter::observing(move |record| pupil.borrow_mut().observe(record)))?;
 
+        if matches!(status.code(), Some(126 | 127)) && lesson.borrow().is_empty() {
+            return Ok(launcher::end_like(status));
+        }
         // Only the program: its arguments may hold secrets, and the file is for committing.
         let program =
             Path::new(&self.command.words[0]).file_name().unwrap_or_default().to_string_lossy();

@@ -37,8 +37,18 @@ pub enum LiveCommand {
     Allow {
         #[command(flatten)]
         sandbox: SandboxName,
-        #[arg(required = true, value_name = "RULE")]
+        /// As for --allow
+        #[arg(value_name = "RULE", required_unless_present_any = ["allow", "allow_private", "listen"])]
         rules: Vec<String>,
+        /// So that a denial's flag can be pasted as it is
+        #[arg(long, value_name = "RULE")]
+        allow: Vec<String>,
+        /// Allow a name, and let it resolve to private or loopback addresses
+        #[arg(long, value_name = "RULE")]
+        allow_private: Vec<String>,
+        /// Let peers outside connect in
+        #[arg(long, value_name = "[FROM:]PORTS")]
+        listen: Vec<String>,
     },
     /// Take allow rules away, and cut the connections that relied on them
     Revoke {
@@ -62,10 +72,12 @@ impl LiveCommand {
         match self {
             Self::Ps { json } => list(json),
             Self::Log { follow, sandbox } => log(&sandbox.id()?, follow),
-            Self::Allow { sandbox, rules } => {
-                let typed = PolicyArgs { allow: rules.clone(), ..PolicyArgs::default() };
-                warn(&typed.load(None)?.warnings);
-                change(&sandbox.id()?, &Request::Allow(rules.join(",")))
+            Self::Allow { sandbox, rules, allow, allow_private, listen } => {
+                let allow = [rules, allow].concat();
+                let added = PolicyArgs { allow, allow_private, listen, ..PolicyArgs::default() }
+                    .load(None)?;
+                warn(&added.warnings);
+                change(&sandbox.id()?, &Request::Allow(Box::new(added.policy.text().clone())))
             }
             Self::Revoke { sandbox, rules } => {
                 change(&sandbox.id()?, &Request::Revoke(rules.join(",")))

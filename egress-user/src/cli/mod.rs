@@ -49,6 +49,11 @@ enum Command {
     },
     /// Run a command with public hosts open, and write the tightest policy that it needed
     Learn(learn::LearnArgs),
+    #[command(hide = true, disable_help_flag = true)]
+    Run {
+        #[arg(allow_hyphen_values = true)]
+        _words: Vec<std::ffi::OsString>,
+    },
     /// Inside a sandbox: print its latest denials
     Why,
     /// Enforce a policy on a running container, unit or cgroup, and print the sandbox's id
@@ -79,6 +84,7 @@ impl Command {
             Self::Doctor { probe: false } => crate::doctor::run(),
             Self::Doctor { probe: true } => crate::doctor::probe(),
             Self::Learn(args) => args.run(),
+            Self::Run { .. } => anyhow::bail!("to run a command, use `egress-run`"),
             Self::Why => why::run().map(|()| ExitCode::SUCCESS),
             Self::Attach(args) => args.run().map(|()| ExitCode::SUCCESS),
             Self::Detach(args) => args.run().map(|()| ExitCode::SUCCESS),

@@ -49,7 +49,10 @@ fn note(what: impl Display) {
 pub fn run() -> Result<ExitCode> {
     crate::cli::require_outside()?;
     if !geteuid().is_root() {
-        check("root", Err(launcher::start_again_as_root("the trial cannot go through the daemon")));
+        check(
+            "root",
+            Err(launcher::try_sudo().context("the trial needs root, even with a daemon")),
+        );
         return Ok(ExitCode::FAILURE);
     }
     let kernel = nix::sys::utsname::uname()?;
@@ -58,7 +61,7 @@ pub fn run() -> Result<ExitCode> {
         && trial().unwrap_or_else(|error| check("a sandbox starts", Err(error)));
     if UnixStream::connect(DAEMON_SOCKET).is_err() {
         note(
-            "no daemon is running, so egress-run will call sudo. To start it: sudo systemctl enable --now egress",
+            "no daemon is running, so egress-run will call sudo. To do without, have root start `egress daemon`",
         );
     }
     println!(
@@ -108,7 +111,7 @@ fn trial() -> Result<bool> {
         let (reasons, change) = &mut *observed.borrow_mut();
         reasons.push(record.reason);
         change.get_or_insert_with(|| {
-            client::request(&record.sandbox, &Request::Allow("localhost:1".into())).map(drop)
+            client::request(&record.sandbox, &Request::Allow(Box::default())).map(drop)
         });
     });
     let status = launch.run(&mut reporter.quiet());

@@ -122,9 +122,16 @@ impl FilePlan {
         for path in &policy.hide {
             match found(path)? {
                 Some(real) => planner.hide(path, real)?,
-                None => {
-                    warnings.push(format!("--hide {}: no such file", Printable(path.display())))
+                None if path.to_string_lossy().contains(['*', '?']) => {
+                    bail!(
+                        "--hide {}: patterns are not expanded. Name each file, or use @secrets",
+                        Printable(path.display())
+                    )
                 }
+                None => warnings.push(format!(
+                    "--hide {}: no such file, so nothing is hidden",
+                    Printable(path.display())
+                )),
             }
         }
         Ok(planner.plan)
@@ -171,8 +178,9 @@ impl Planner {
             return Ok(());
         }
         for path in write {
-            let real = fs::canonicalize(path)
-                .with_context(|| format!("--write {}", Printable(path.display())))?;
+            let real = fs::canonicalize(path).with_context(|| {
+                format!("--write {}: the path must exist", Printable(path.display()))
+            })?;
             ensure!(
                 real != Path::new("/"),
                 "--write /: leave the flag out to let the command write everywhere"

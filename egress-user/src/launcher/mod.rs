@@ -20,7 +20,7 @@ mod watch;
 pub use caller::Caller;
 pub use reporter::Reporter;
 pub use restrictions::restrict_container;
-pub use sudo::{arguments, start_again as start_again_as_root};
+pub use sudo::{arguments, try_sudo};
 
 use crate::cli::run::CommandArgs;
 use crate::cli::sandbox_args::{Prepared, SandboxArgs};

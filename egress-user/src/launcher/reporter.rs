@@ -4,7 +4,7 @@ use crate::hint;
 use crate::record::{Record, Traffic, Verdict};
 use crate::supervisor::protocol::{Feed, Notice};
 use crate::text::Printable;
-use nix::sys::termios::{LocalFlags, tcgetattr};
+use nix::sys::termios::{LocalFlags, OutputFlags, tcgetattr};
 use std::collections::HashSet;
 use std::io::{self, Write};
 use url::{Host, Url};
@@ -91,11 +91,21 @@ impl Reporter {
         if self.quiet || !self.said.insert(line.clone()) {
             return;
         }
-        // A program that reads key by key draws the screen itself.
-        let is_drawing = tcgetattr(io::stderr())
-            .is_ok_and(|terminal| !terminal.local_flags.contains(LocalFlags::ICANON));
-        if is_drawing { self.held.push(line) } else { print(&line) }
+        self.held.push(line);
+        if !is_screen_taken() {
+            self.held.drain(..).for_each(|line| print(&line));
+        }
     }
+}
+
+/// A shell's line editor also reads key by key, but unlike a program that draws the screen it
+/// leaves Ctrl-C and line ends to the terminal.
+fn is_screen_taken() -> bool {
+    tcgetattr(io::stderr()).is_ok_and(|terminal| {
+        let is_plain = terminal.local_flags.contains(LocalFlags::ISIG)
+            && terminal.output_flags.contains(OutputFlags::OPOST | OutputFlags::ONLCR);
+        !terminal.local_flags.contains(LocalFlags::ICANON) && !is_plain
+    })
 }
 
 /// In one write, so that it does not mix with the command's. A closed stream is no failure.

@@ -50,6 +50,14 @@ pub fn arguments() -> Result<Vec<OsString>> {
 
 /// Returns only if that fails. `why` says what made sudo necessary.
 pub fn start_again(why: &str) -> Error {
+    anyhow!(
+        "enforcement needs root, {why}, and {:#}. Run this as root, or have root start `egress daemon`",
+        try_sudo()
+    )
+}
+
+/// Returns only with why that failed.
+pub fn try_sudo() -> Error {
     let cause = (|| {
         // Otherwise sudo's refusal would pass for the command's own exit status 1.
         let may = |arguments: &[&str]| {
@@ -67,12 +75,11 @@ pub fn start_again(why: &str) -> Error {
         ensure!(allowed, "sudo refused");
         let mut sudo = Command::new("sudo");
         sudo.arg("--").arg(env::current_exe()?).arg(format!("{HOLDER_FLAG}{}", leave_holder()?));
-        Err::<(), _>(sudo.args(env::args_os().skip(1)).exec()).context("sudo cannot be run")
+        Err::<std::convert::Infallible, _>(sudo.args(env::args_os().skip(1)).exec())
+            .context("sudo cannot be run")
     })();
-    let cause = cause.err().map(|error| format!("{error:#}")).unwrap_or_default();
-    anyhow!(
-        "enforcement needs root, {why}, and {cause}. Run this as root, or start the daemon: `sudo systemctl enable --now egress`"
-    )
+    let Err(cause) = cause;
+    cause
 }
 
 /// The holder is no child of sudo's, and ends with it at the latest.

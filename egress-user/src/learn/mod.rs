@@ -56,6 +56,10 @@ impl Lesson {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.lookups.is_empty() && self.passed.is_empty() && self.denied.is_empty()
+    }
+
     /// A new policy file, or `existing` with what it lacks added. `command` is for a comment.
     pub fn render(&self, existing: Option<&str>, command: &str) -> anyhow::Result<String> {
         let builder = Policy::builder().home(std::env::home_dir().as_deref());

@@ -40,7 +40,9 @@ pub enum Problem {
     UrlUser,
     #[error("only http and https URLs are rules; write host:port")]
     UrlScheme,
-    #[error("there is no such preset; `egress presets` lists them")]
+    #[error(
+        "there is no such preset; `egress presets` lists them, and `egress learn` finds other hosts"
+    )]
     UnknownPreset,
     #[error("a preset comes with its own ports")]
     PresetPorts,
@@ -56,7 +58,9 @@ pub enum Problem {
     NotLive,
     #[error("{0} is not set")]
     Unset(&'static str),
-    #[error("a path must be UTF-8, and start at /, at ~/ or in the working directory")]
+    #[error(
+        "a path must be UTF-8, and start at /, at ~/ or in the working directory; the only other forms are $SSH_AUTH_SOCK and, to hide, @secrets"
+    )]
     BadPath,
     #[error("format version {0} is not one that this release reads, which is version 1")]
     UnknownVersion(i64),

@@ -13,19 +13,26 @@ const TENANT_PREFIXES: &[&str] = &["s3", "blob.core", "core", "cloudapp", "compu
 pub struct Warning {
     pub place: Place,
     pub rule: String,
-    /// The suffix under which anyone can have a name.
-    pub shared_suffix: String,
+    pub concern: String,
 }
 
 impl Warning {
     pub(crate) fn about(rule: &Rule) -> Option<Self> {
-        let (Effect::Allow | Effect::AllowPrivate, Host::Names(reach, name)) =
-            (rule.effect, &rule.host)
-        else {
-            return None;
+        let Host::Names(reach, name) = &rule.host else { return None };
+        let concern = match rule.effect {
+            // Only on a private network do such names resolve.
+            Effect::Allow | Effect::Deny
+                if *reach == Reach::Exact && name.ancestors().next().is_none() =>
+            {
+                "no public name has just one label; is a dot or an @ missing?".to_owned()
+            }
+            Effect::Allow | Effect::AllowPrivate => format!(
+                "anyone can get a name under {}, and receive data there; list the exact names",
+                shared_suffix(*reach, name)?
+            ),
+            Effect::Deny | Effect::Listen => return None,
         };
-        let shared_suffix = shared_suffix(*reach, name)?;
-        Some(Self { place: Place::default(), rule: rule.to_string(), shared_suffix })
+        Some(Self { place: Place::default(), rule: rule.to_string(), concern })
     }
 }
 
@@ -44,10 +51,6 @@ fn shared_suffix(reach: Reach, name: &Name) -> Option<String> {
 
 impl fmt::Display for Warning {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            formatter,
-            "{}`{}`: anyone can get a name under {}, and receive data there; list the exact names",
-            self.place, self.rule, self.shared_suffix
-        )
+        write!(formatter, "{}`{}`: {}", self.place, self.rule, self.concern)
     }
 }

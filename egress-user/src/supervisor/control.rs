@@ -125,10 +125,18 @@ impl Control {
                     .answer(worker, &code, choice, uid)?;
                 Ok(Reply::Done)
             }
-            Request::Allow(rules) => {
+            Request::Allow(added) => {
+                ensure!(
+                    added.allow_unix.is_empty(),
+                    "unix sockets are fixed when a sandbox starts"
+                );
                 let mut text = policy.text().clone();
-                text.add_allow(&rules)?;
-                self.change(text, uid, format!("allow {rules}"))
+                let change =
+                    [&added.allow[..], &added.allow_private, &added.listen].concat().join(",");
+                text.allow.extend(added.allow);
+                text.allow_private.extend(added.allow_private);
+                text.listen.extend(added.listen);
+                self.change(text, uid, format!("allow {change}"))
             }
             Request::Revoke(rules) => {
                 let mut text = policy.text().clone();
@@ -166,7 +174,7 @@ impl Control {
         let old = policy.text();
         ensure!(
             (&text.allow_unix, &text.write, &text.hide) == (&old.allow_unix, &old.write, &old.hide),
-            "allow_unix, write and hide are fixed when a sandbox starts: keep them as they were"
+            "allow_unix, write and hide are fixed when a sandbox starts: give the same ones again"
         );
         self.worker.change_policy(text, uid, change)?;
         let worker = self.worker.clone();

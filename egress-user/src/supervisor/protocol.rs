@@ -209,7 +209,8 @@ pub enum Request {
     Log {
         follow: bool,
     },
-    Allow(String),
+    /// Adds the rules of these lists that allow.
+    Allow(Box<PolicyText>),
     Revoke(String),
     Reload(Box<PolicyText>),
     Pending,

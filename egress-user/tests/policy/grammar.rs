@@ -134,7 +134,9 @@ fn a_wildcard_that_strangers_share_draws_a_warning() {
         ("*.corp.internal", None),
     ] {
         let builder = Policy::builder().allow(rule).unwrap().deny(".pages.dev").unwrap();
-        let found: Vec<_> = builder.warnings().iter().map(|w| w.shared_suffix.as_str()).collect();
+        let concerns = builder.warnings().iter().map(|warning| &warning.concern);
+        let found: Vec<_> =
+            concerns.filter_map(|text| text.split(" under ").nth(1)?.split(',').next()).collect();
         assert_eq!(found, suffix.as_slice(), "{rule}");
     }
 }

@@ -113,7 +113,7 @@ fn reload_reads_the_file_again_and_a_bad_one_leaves_the_old_policy() {
 
 #[test]
 fn neither_a_sandbox_nor_another_user_can_change_a_policy() {
-    const WIDEN: &str = r#"{"Allow":"unlisted.example:7000"}"#;
+    const WIDEN: &str = r#"{"Allow":{"allow":["unlisted.example:7000"]}}"#;
     let lab = Lab::new();
     let target = Target::new(&lab, "agent");
     let mut probe = target.probe();
@@ -139,4 +139,16 @@ fn neither_a_sandbox_nor_another_user_can_change_a_policy() {
 
     lab.bare(widen).run().assert_stdout_has("Changed");
     probe.expect("echo unlisted.example:7000", "ok");
+}
+
+#[test]
+fn a_denials_flag_can_be_pasted_into_a_running_sandbox() {
+    let lab = Lab::new();
+    let mut probe = lab.guarded(["--allow", LISTED], ["probe"]).probe();
+    assert_ne!(probe.ask(format!("get {INTRANET}:80")), "200");
+    let paste = ["egress", "allow", "probe", "--allow-private", INTRANET, "--allow", UNLISTED];
+    lab.bare(paste).run().assert_success();
+    for name in [INTRANET, UNLISTED, LISTED] {
+        probe.expect(format!("get {name}:80"), "200");
+    }
 }

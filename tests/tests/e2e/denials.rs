@@ -180,3 +180,23 @@ fn control_characters_stay_text() {
         assert!(!text.contains(steers), "{text:?}");
     }
 }
+
+#[test]
+fn a_line_editor_does_not_hold_denials_back() {
+    let lab = Lab::with_dns_only();
+    let script = "stty -icanon -echo; probe resolve unlisted.example; head -c 1";
+    let mut terminal = lab.guarded(NO_FLAGS, ["sh", "-c", script]).spawn_on_terminal();
+    terminal.read_until("--allow unlisted.example");
+    terminal.type_text("x");
+    terminal.finish().assert_success();
+}
+
+#[test]
+fn likely_typos_are_pointed_out() {
+    let lab = Lab::with_dns_only();
+    lab.guarded(["--deny", "example,org"], ["true"]).run().assert_stderr_has("just one label");
+    lab.guarded(["--hide", "*.env"], ["true"]).run().assert_code(125).assert_stderr_has("@secrets");
+    lab.bare(["egress", "run", "--allow", "a.example"]).run().assert_stderr_has("`egress-run`");
+    lab.bare(["egress", "learn", "-o", "new.toml", "--", "no-such-program"]).run().assert_code(127);
+    assert!(!lab.exists("new.toml"));
+}
