@@ -13,20 +13,24 @@ const HOST_ONLY_MODULE: &str = "load";
 const ENFORCEMENT: &[&str] = &[
     "addresses",
     "confinement",
-    "dns_answers",
+    "dns_answers::a_listed_name_that_points_inward_is_refused",
+    "dns_answers::a_reply_comes_from_whichever_server_was_asked",
+    "dns_answers::internal_addresses_are_dropped_from_a_mixed_answer",
     "dns_leaks",
-    "rules",
     "doctor",
     "enforcer_failure",
     "guest_sockets",
+    "http::another_sites_name_gets_a_403_with_the_reason_and_the_flag",
     "inbound",
     "netem",
+    "rules::a_listed_host_is_shut_on_other_ports_and_protocols",
+    "rules::an_empty_policy_denies_everything",
     "sockets",
     "tls",
     "unix_sockets",
 ];
 /// Emulation is slow, so the oldest kernel alone runs these as well.
-const AND_THE_WRAPPER: &[&str] = &["attach", "control", "daemon", "files", "http", "signals"];
+const AND_THE_WRAPPER: &[&str] = &["files", "signals"];
 
 pub struct Guest {
     pub name: &'static str,
@@ -34,7 +38,7 @@ pub struct Guest {
     /// Ubuntu builds the BPF security module in, but leaves it off.
     pub bpf_lsm: bool,
     pub init: Init,
-    /// The test modules that it runs, unless all that suit its init are asked for.
+    /// The modules and single tests that it runs, unless all that suit its init are asked for.
     usual: &'static [&'static [&'static str]],
 }
 
@@ -92,9 +96,11 @@ pub static GUESTS: [Guest; 6] = [
 ];
 
 impl Guest {
-    pub fn runs_module(&self, module: &str, all: bool) -> bool {
+    pub fn runs(&self, test: &str, all: bool) -> bool {
+        let module = test.split_once("::").map_or("", |(module, _)| module);
+        let is_usual = self.usual.concat().iter().any(|entry| [module, test].contains(entry));
         let suits_init = SERVICE_MODULES.contains(&module) == matches!(self.init, Init::Systemd);
-        suits_init && module != HOST_ONLY_MODULE && (all || self.usual.concat().contains(&module))
+        suits_init && module != HOST_ONLY_MODULE && (all || is_usual)
     }
 
     /// What the tests are told about the guest that they run in.

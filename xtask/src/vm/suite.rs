@@ -46,10 +46,7 @@ impl Suite {
             .iter()
             .map(String::as_str)
             .filter(|test| filters.is_empty() || filters.iter().any(|part| test.contains(part)))
-            .filter(|test| {
-                let module = test.split_once("::").map_or("", |(module, _)| module);
-                guest.runs_module(module, all || !filters.is_empty())
-            })
+            .filter(|test| guest.runs(test, all || !filters.is_empty()))
             .collect();
         // Uncaptured, the cause of a failure shows at once, and survives a guest that then hangs.
         (!tests.is_empty()).then(|| Job {
