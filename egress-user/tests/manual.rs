@@ -51,7 +51,12 @@ fn every_link_leads_to_a_file_and_a_heading() {
             let file = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
             assert!(file.exists(), "{}: {target}", path.display());
             let is_it = |heading: &str| {
-                heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-") == anchor
+                heading
+                    .trim_start_matches(['#', ' '])
+                    .to_lowercase()
+                    .replace('\'', "")
+                    .replace(' ', "-")
+                    == anchor
             };
             let has_heading = || {
                 fs::read_to_string(&file)

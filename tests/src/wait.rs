@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// The bound on every wait. It only turns a hang into a failure, so it suits an emulated guest.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Polls until `done` holds, and panics, naming `what`, if it never does.
 #[track_caller]

@@ -16,6 +16,8 @@ fn the_example_runs_and_outlives_a_restart_of_containerd() {
         import.run().assert_success();
     }
     let compose = host.job("docker-compose --project-name example --file");
+    // Its own minute is not enough under emulation.
+    let compose = compose.env("COMPOSE_HTTP_TIMEOUT", "300");
     compose.args([&format!("{EXAMPLE}/compose.yaml"), "up", "--detach"]).run().assert_success();
 
     let script = format!(
