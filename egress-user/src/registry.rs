@@ -4,6 +4,7 @@
 //! that was killed, and says what there is to clear up or to resume.
 
 use crate::host::cgroup::Cgroup;
+use crate::host::random::random;
 use crate::kernel::Attachment;
 use crate::supervisor::Spec;
 use anyhow::{Context, Result};
@@ -113,7 +114,7 @@ impl Entry {
         // A sweep must not meet the folder before it is locked.
         let creating = lock_file("create.lock")?;
         creating.lock_shared()?;
-        let id = format!("{:0ID_LEN$x}", rand::random::<u32>());
+        let id = format!("{:0ID_LEN$x}", random::<u32>()?);
         DirBuilder::new()
             .mode(0o700)
             .create(folder(&id))

@@ -1,6 +1,7 @@
 //! `egress why`. The resolver is the one part of the supervisor that a sandbox can talk to, so the
 //! denials come as the answer to a query.
 
+use crate::host::random::random;
 use crate::supervisor::protocol::WHY_NAME;
 use crate::text::Printable;
 use anyhow::{Context, Result};
@@ -27,7 +28,7 @@ pub fn run() -> Result<()> {
 }
 
 pub fn ask_the_resolver(name: &str, kind: RecordType) -> Result<Message> {
-    let mut query = Message::new(rand::random(), MessageType::Query, OpCode::Query);
+    let mut query = Message::new(random()?, MessageType::Query, OpCode::Query);
     query.add_query(Query::query(Name::from_ascii(name)?, kind));
     query.edns.insert(Edns::new()).set_max_payload(u16::MAX);
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;

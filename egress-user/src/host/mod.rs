@@ -5,6 +5,7 @@ pub mod channel;
 pub mod mounts;
 pub mod privileges;
 pub mod process;
+pub mod random;
 pub mod sock_diag;
 pub mod unix_server;
 

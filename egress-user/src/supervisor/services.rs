@@ -1,5 +1,6 @@
 //! The loopback sockets that the kernel sends the sandbox's lookups and plain HTTP to.
 
+use crate::host::random::random;
 use crate::kernel::Programs;
 use crate::sys::bpf::Plain;
 use anyhow::{Context, Result};
@@ -19,7 +20,7 @@ pub fn open(programs: &Programs) -> Result<Vec<(Service, OwnedFd)>> {
     let mut map = programs.maps.settings()?;
     let Plain(earlier) = map.get(&0, 0)?;
     // With the top bit set, it is far above the priorities that anything else uses.
-    let stamp = rand::random::<u32>() | 1 << 31;
+    let stamp = random::<u32>()? | 1 << 31;
     let mut settings = Settings { generation: earlier.generation, stamp, ..Settings::zeroed() };
     let mut sockets = Vec::new();
     for service in Service::ALL {

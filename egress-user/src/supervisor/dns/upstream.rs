@@ -2,6 +2,7 @@
 //! name and a type, so nothing else that the sandbox wrote leaves with it.
 
 use super::answer::Answer;
+use crate::host::random::random;
 use crate::policy::Name;
 use anyhow::{Result, ensure};
 use egress_common::Port;
@@ -104,7 +105,7 @@ impl Upstream {
     }
 
     async fn ask_one(&self, server: usize, question: &Query) -> Result<Answer> {
-        let mut query = Message::new(rand::random(), MessageType::Query, OpCode::Query);
+        let mut query = Message::new(random()?, MessageType::Query, OpCode::Query);
         query.metadata.recursion_desired = true;
         query.add_query(question.clone()).edns.insert(Edns::new()).set_max_payload(EDNS_BYTES);
         let bytes = query.to_vec()?;

@@ -11,6 +11,7 @@ pub use page::{MAX_CONNECTIONS, serve as serve_page};
 use super::protocol::{Choice, Notice, Question};
 use super::worker::Worker;
 use super::worker_process::Post;
+use crate::host::random::random;
 use crate::policy::Name;
 use anyhow::{Context, Result};
 use egress_common::Port;
@@ -18,7 +19,6 @@ use egress_common::event::Process;
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 use lru::LruCache;
-use rand::seq::IndexedRandom;
 use sha2::Sha256;
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -62,7 +62,7 @@ struct Held {
 impl Gate {
     pub fn new(post: &Post) -> Option<Self> {
         Some(Self {
-            key: rand::random(),
+            key: random().ok()?,
             timeout: Duration::from_secs(post.spec.ask_timeout?.into()),
             page_port: post.page.as_ref()?.1,
             label: post.spec.label.clone(),
@@ -139,12 +139,10 @@ impl Gate {
         }
         asked.push_back(now);
 
-        let letters = std::iter::repeat_with(|| {
-            CODE_LETTERS.choose(&mut rand::rng()).copied().map(char::from)
-        });
+        let letter = |draw: u32| char::from(CODE_LETTERS[draw as usize % CODE_LETTERS.len()]);
         let (pid, command) = worker.callers.identify(asker);
         let mut question = Question {
-            code: letters.take(CODE_LEN).collect::<Option<_>>()?,
+            code: random::<[u32; CODE_LEN]>().ok()?.map(letter).iter().collect(),
             sandbox: worker.id.clone(),
             label: self.label.clone(),
             name: name.to_string(),
