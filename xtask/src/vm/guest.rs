@@ -52,6 +52,13 @@ pub enum Init {
 /// The slowest come first, so that the processors run out of work at about the same time.
 pub static GUESTS: [Guest; 6] = [
     Guest {
+        name: "systemd",
+        kernel_series: NEWEST_SERIES,
+        bpf_lsm: true,
+        init: Init::Systemd,
+        usual: &[SERVICE_MODULES],
+    },
+    Guest {
         name: "6.1",
         kernel_series: OLDEST_SERIES,
         bpf_lsm: true,
@@ -71,13 +78,6 @@ pub static GUESTS: [Guest; 6] = [
         bpf_lsm: false,
         init: Init::Bare,
         usual: &[ENFORCEMENT],
-    },
-    Guest {
-        name: "systemd",
-        kernel_series: NEWEST_SERIES,
-        bpf_lsm: true,
-        init: Init::Systemd,
-        usual: &[SERVICE_MODULES],
     },
     Guest {
         name: "systemd-no-bpf-lsm",
