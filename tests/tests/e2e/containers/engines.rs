@@ -123,6 +123,8 @@ fn docker_by_attach_and_by_runtime() {
 #[ignore = "needs the systemd guest"]
 fn podman_by_attach_and_by_runtime() {
     let host = Host::join_lab();
+    // Docker, if an earlier test has started it, drops what is forwarded to other engines.
+    host.run("iptables --policy FORWARD ACCEPT");
     let podman = Engine::start(&host, "podman", "172.31.0");
     podman.check_attach();
     podman.check_runtime(&format!("{PODMAN_WITH_EGRESS} run {ANNOTATED}"));
