@@ -1,11 +1,13 @@
-//! Every other parser. The first byte picks one, so the seeds begin with a digit.
+//! Every other parser. The variable `PARSER` names one.
 
 #![no_main]
 
-use egress::fuzzing::CHECKS;
+use egress::fuzzing::{CHECKS, Check};
+use std::sync::LazyLock;
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    if let [choice, rest @ ..] = input {
-        CHECKS[usize::from(choice.wrapping_sub(b'0')) % CHECKS.len()](rest);
-    }
+static CHOSEN: LazyLock<Check> = LazyLock::new(|| {
+    let wanted = std::env::var("PARSER").expect("PARSER");
+    CHECKS.iter().find(|(name, _)| *name == wanted).expect("a parser with that name").1
 });
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| CHOSEN(input));

@@ -180,7 +180,10 @@ fn literal_path(entry: &str) -> Result<&str, &'static str> {
     let path = entry.strip_suffix("/**").unwrap_or(entry);
     if path.contains(['*', '?', '[']) {
         Err("paths here are literal, not patterns")
-    } else if path.is_empty() || path.starts_with(['$', '@']) {
+    } else if path.starts_with(['$', '@'])
+        || path.contains('\0')
+        || paths::expand(PathList::Write, Path::new(path), Some(Path::new("/"))).is_err()
+    {
         Err("not a plain path")
     } else {
         Ok(path)

@@ -28,6 +28,14 @@ fn sandbox_runtime_settings() {
 }
 
 #[test]
+fn a_path_that_no_policy_can_hold_is_left_out() {
+    let settings = r#"{"filesystem": {"allowWrite": ["~other/work", "/srv/a\u0000", "/srv/b"]}}"#;
+    let (policy, outcome) = import(&["-"], settings);
+    assert_eq!(policy.write, [Path::new("/srv/b")]);
+    assert!(outcome.stderr.contains("`~other/work`: not a plain path"), "{outcome:?}");
+}
+
+#[test]
 fn claude_code_settings() {
     let settings = r#"{"model": "x", "sandbox": {"enabled": true, "network": {"allowedDomains": ["a.example"]}},
         "permissions": {"allow": ["Bash(ls)", "WebFetch(domain:b.example)"], 
