@@ -28,6 +28,8 @@ bitflags::bitflags! {
         const NAMELESS = 1 << 3;
         /// A packet was dropped, and the program hangs until its socket is aborted.
         const ABORT = 1 << 4;
+        /// Landlock is about to judge the unix address that follows the event.
+        const UNDECIDED = 1 << 5;
     }
 }
 

@@ -232,6 +232,18 @@ impl Device {
     }
 }
 
+/// The sandbox's init, which connects its unix sockets where there are no security hooks.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Broker {
+    pub pid: u32,
+    /// Non-zero if Landlock judges the addresses that have one of the [`IP_ADDRESS_LENS`].
+    pub has_landlock: u32,
+}
+
+/// The sizes of an IPv4 and an IPv6 socket address. seccomp can see a size, but not a family.
+pub const IP_ADDRESS_LENS: [u32; 2] = [16, 28];
+
 /// The size of the ring buffer: about 2,000 events.
 pub const EVENT_BYTES: usize = 256 * 1024;
 /// The most entries in one trie.

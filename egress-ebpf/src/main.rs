@@ -27,7 +27,7 @@ use aya_ebpf::macros::{
 };
 use aya_ebpf::programs::{DeviceContext, LsmContext, SkBuffContext, SockAddrContext, SockContext};
 use dial::Call;
-use sys::{AddressCall, NewSocket, Skb};
+use sys::{AddressCall, NewSocket, Skb, UnixCall};
 
 const V4: bool = true;
 const V6: bool = false;
@@ -123,8 +123,8 @@ fn unix_may_send(context: LsmContext) -> i32 {
 
 // aya has no section for these two. The loader knows them by name.
 #[cgroup_sock_addr(connect4)]
-fn connect_unix(_: SockAddrContext) -> i32 {
-    verdict(unix::only_by_the_broker())
+fn connect_unix(context: SockAddrContext) -> i32 {
+    verdict(unix::connect(UnixCall::from(context)))
 }
 
 #[cgroup_sock_addr(sendmsg4)]

@@ -3,8 +3,8 @@
 use crate::sys::map::{Array, Hash, LruHash, Ring, SocketStorage, Trie};
 use aya_ebpf::macros::btf_map;
 use egress_common::maps::{
-    AddressEntry, AddressKey, Caller, Counters, DeniedNames, Device, Endpoint, NameKey, PortKey,
-    Scope, Settings, Socket, UdpPeer,
+    AddressEntry, AddressKey, Broker, Caller, Counters, DeniedNames, Device, Endpoint, NameKey,
+    PortKey, Scope, Settings, Socket, UdpPeer,
 };
 use egress_common::{Access, Address};
 
@@ -38,9 +38,8 @@ pub static UDP_PEERS: LruHash<UdpPeer, u32, 512> = LruHash::new();
 /// Present on each unix socket that was made inside.
 #[btf_map]
 pub static UNIX_INSIDE: SocketStorage<u32> = SocketStorage::new();
-/// The process that connects unix sockets where there are no security hooks.
 #[btf_map]
-pub static UNIX_BROKER: Array<u32> = Array::new();
+pub static UNIX_BROKER: Array<Broker> = Array::new();
 /// The cookies of the sockets that `allow_unix` names.
 #[btf_map]
 pub static UNIX_ALLOWED: Hash<u64, u32, 256> = Hash::new();

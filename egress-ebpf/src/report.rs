@@ -60,8 +60,9 @@ pub fn abort_refused(skb: Skb, owner: FullSocket, socket: &mut Socket) -> Pass {
     None
 }
 
+/// Sends `event`, and the `name_len` bytes that follow it in memory.
 #[inline(never)]
-fn deliver(event: &mut Event, name_len: u8) {
+pub fn deliver(event: &mut Event, name_len: u8) {
     let Some(counters) = COUNTERS.get() else { return };
     event.time = sys::now();
     let waiting = EVENTS.waiting_bytes();

@@ -1,21 +1,48 @@
 //! Keeps unix sockets that are served from outside out of reach.
 
 use crate::maps::{UNIX_ALLOWED, UNIX_BROKER, UNIX_INSIDE};
-use crate::sys::{self, SocketHandle, security};
+use crate::sys::{self, SocketHandle, UnixCall, UnixPath, security};
 use crate::{Pass, report};
 use egress_common::Reason;
+use egress_common::event::{Event, Marks};
+use egress_common::maps::Broker;
+
+/// An event, and the address that follows it in the ring buffer.
+#[repr(C)]
+#[derive(Default)]
+struct Attempt {
+    event: Event,
+    path: UnixPath,
+}
 
 /// Without the security hooks only the address can be seen, and a link can make that mean
-/// anything. So only the sandbox's init may name one, on behalf of the others. It is alone in the
-/// cgroup when it makes the first call, which fails to show it that this hook is in force.
+/// anything. So only the sandbox's init may name one, on behalf of the others, or else Landlock
+/// must judge it.
+///
+/// The init is alone in the cgroup when it makes the first call, which fails to show it that this
+/// hook is in force. A socket of packets in that call says that the command will be under Landlock.
 #[inline(always)]
-pub fn only_by_the_broker() -> Pass {
-    let (broker, caller) = (UNIX_BROKER.get()?, sys::current_pid());
-    if *broker == 0 {
-        *broker = caller;
+pub fn connect(call: UnixCall) -> Pass {
+    let broker = UNIX_BROKER.get()?;
+    if broker.pid == 0 {
+        *broker = Broker { pid: sys::current_pid(), has_landlock: call.is_seqpacket().into() };
         return None;
     }
-    if *broker != caller {
+    if broker.has_landlock != 0 && broker.pid != sys::current_pid() {
+        let mut attempt = Attempt::default();
+        if let Some(len) = call.short_path(&mut attempt.path) {
+            attempt.event.marks = Marks::UNDECIDED | Marks::PASSED;
+            sys::note_current_process(&mut attempt.event.process);
+            report::deliver(&mut attempt.event, len);
+            return Some(());
+        }
+    }
+    only_by_the_broker()
+}
+
+#[inline(always)]
+pub fn only_by_the_broker() -> Pass {
+    if UNIX_BROKER.get()?.pid != sys::current_pid() {
         report::send(&mut report::refusal_of_this_call(Reason::UnixSocket));
         return None;
     }

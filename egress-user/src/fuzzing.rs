@@ -6,15 +6,30 @@ use crate::policy::rule::Effect;
 use crate::policy::{Policy, PolicyBuilder, PolicyError};
 use crate::report::{Style, Summary};
 use crate::supervisor::dns::Hosts;
-use crate::supervisor::relay::check::{self, Shown};
+use crate::supervisor::relay::head::{Head, Shown};
+use crate::supervisor::relay::requests::Requests;
 use clap::ValueEnum;
 use egress_common::{Class, Protocol};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
-pub const CHECKS: [fn(&[u8]); 10] =
-    [rules, list_file, policy_file, target, import, hosts, mount, http_host, socket_reply, log];
+pub type Check = fn(&[u8]);
+
+/// Each is named as its folder in `fuzz/seeds` is.
+pub const CHECKS: [(&str, Check); 11] = [
+    ("hosts", hosts),
+    ("http-host", http_host),
+    ("http-stream", http_stream),
+    ("import", import),
+    ("list-file", list_file),
+    ("log", log),
+    ("mounts", mount),
+    ("policy-file", policy_file),
+    ("rules", rules),
+    ("socket-reply", socket_reply),
+    ("target", target),
+];
 
 fn text(input: &[u8]) -> std::borrow::Cow<'_, str> {
     String::from_utf8_lossy(input)
@@ -118,24 +133,47 @@ fn mount(input: &[u8]) {
     assert_eq!(mounts::parse(&line).expect("a mount").point.as_os_str().as_bytes(), input);
 }
 
-/// The first line is the request's target, and each further one a `Host` header.
+/// The first line is the request's target, and each further one a `Host` field.
 fn http_host(input: &[u8]) {
-    let mut lines = input.split(|byte| *byte == b'\n');
-    let request = hyper::Request::get(lines.next().unwrap_or_default());
-    let request = lines.clone().fold(request, |request, host| request.header("host", host));
-    let Ok(request) = request.body(()) else { return };
-    let authority = request.uri().authority().map(|authority| authority.as_str().as_bytes());
-    let (written, shown): (Vec<_>, _) =
-        (authority.into_iter().chain(lines).collect(), check::names(&request));
-    assert_eq!(shown.len(), written.len().max(1));
-    for (written, shown) in written.into_iter().zip(shown) {
+    let written = text(input);
+    let mut lines = written.split('\n').map(str::trim_ascii);
+    let target = lines.next().unwrap_or_default();
+    let fields: String = lines.clone().map(|host| format!("Host: {host}\r\n")).collect();
+    let request = format!("GET {target} HTTP/1.1\r\n{fields}\r\n");
+    let Ok(httparse::Status::Complete((_, head))) = Head::parse(request.as_bytes()) else { return };
+    let after_scheme = target.split_once("://").map_or(target, |(_, rest)| rest);
+    let in_target = after_scheme.split(['/', '?', '#']).next();
+    let in_target = in_target.filter(|_| !target.starts_with('/') && target != "*");
+    let written: Vec<_> = in_target.into_iter().chain(lines).collect();
+    assert_eq!(head.names.len(), written.len().max(1));
+    for (written, shown) in written.into_iter().zip(head.names) {
         if let Shown::Name(name) = shown {
-            let written = text(written).to_ascii_lowercase();
+            let written = written.to_ascii_lowercase();
             let (host, port) = written.split_once(':').unwrap_or((&written, ""));
             assert_eq!(host.strip_suffix('.').unwrap_or(host), name.as_str());
             assert!(port.bytes().all(|byte| byte.is_ascii_digit()), "{written}");
         }
     }
+}
+
+/// What reaches the server must not depend on the cuts, and must read as the same requests again.
+fn http_stream(input: &[u8]) {
+    let relay = |stream: &[u8], piece_len: usize| {
+        let (mut requests, mut names, mut out) = (Requests::default(), Vec::new(), Vec::new());
+        'stream: for piece in stream.chunks(piece_len) {
+            requests.input().extend(piece);
+            while let Some(head) = requests.next(&mut out) {
+                let Some(request) = head.request else { break 'stream };
+                names.push(head.names);
+                out.extend(request.bytes);
+            }
+        }
+        (names, out)
+    };
+    let whole = relay(input, usize::MAX);
+    // Whether it is ssh is told from the first piece, which must hold as much as says so.
+    assert_eq!(relay(input, "SSH-".len() + input.len() % 32), whole);
+    assert_eq!(relay(&[b"\n", &whole.1[..]].concat(), usize::MAX), whole);
 }
 
 fn socket_reply(input: &[u8]) {

@@ -2,8 +2,9 @@
 
 use super::{SocketHandle, helper};
 use aya_ebpf::bindings::{BPF_DEVCG_DEV_CHAR, bpf_cgroup_dev_ctx, bpf_sock, bpf_sock_addr};
+use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_probe_read_kernel_buf};
 use aya_ebpf::programs::{DeviceContext, SockAddrContext, SockContext};
-use egress_common::maps::{Device, Endpoint};
+use egress_common::maps::{Device, Endpoint, IP_ADDRESS_LENS};
 use egress_common::{Address, Port, Protocol};
 
 /// Reads a word of a context. The verifier wants each read whole and at a constant offset, which
@@ -151,6 +152,50 @@ impl<const V4: bool> AddressCall<V4> {
             if is_tcp { 0 } else { field!(self.socket().0.cast(), bpf_sock, src_port) as u16 };
         let source = Endpoint { port: Port::udp(own_port), ..*endpoint };
         super::lookup::with_receiver(self.0.cast(), V4, &source, endpoint, look)
+    }
+}
+
+/// A call that carries a unix address.
+#[derive(Clone, Copy)]
+pub struct UnixCall(*mut bpf_sock_addr);
+
+/// As much of a unix address as fits in the place of an IPv6 one, after the family.
+pub type UnixPath = [u8; 26];
+
+impl From<SockAddrContext> for UnixCall {
+    fn from(context: SockAddrContext) -> Self {
+        Self(context.sock_addr)
+    }
+}
+
+impl UnixCall {
+    #[inline(always)]
+    pub fn is_seqpacket(self) -> bool {
+        const SOCK_SEQPACKET: u32 = 5;
+        field!(self.0, bpf_sock_addr, type_) == SOCK_SEQPACKET
+    }
+
+    /// Copies the path and gives its length, if the address is as long as an IP address.
+    #[inline(always)]
+    pub fn short_path(self, path: &mut UnixPath) -> Option<u8> {
+        const FAMILY_LEN: usize = 2;
+        /// The kernel's `bpf_sock_addr_kern`: the context has no field for a unix address.
+        #[repr(C)]
+        struct Context {
+            _socket: usize,
+            address: *const u8,
+            _scratch: [usize; 2],
+            len: u32,
+        }
+        // SAFETY: the helper fails where there is no memory.
+        let context = unsafe { bpf_probe_read_kernel(self.0.cast::<Context>()) }.ok()?;
+        let len = IP_ADDRESS_LENS.into_iter().find(|len| *len == context.len)? as usize;
+        // The verifier must be shown the bound.
+        let path = path.get_mut(..super::opaque(len - FAMILY_LEN))?;
+        // SAFETY: as above.
+        unsafe { bpf_probe_read_kernel_buf(context.address.wrapping_add(FAMILY_LEN), path) }
+            .ok()?;
+        Some(path.len() as u8)
     }
 }
 

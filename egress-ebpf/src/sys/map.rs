@@ -128,7 +128,7 @@ impl Ring {
         unsafe { helper::bpf_ringbuf_query(self.as_ptr(), BPF_RB_AVAIL_DATA.into()) }
     }
 
-    /// Sends the event, and the `name_len` bytes that follow it in its [`Socket`].
+    /// Sends the event, and the `name_len` bytes that follow it.
     #[inline(always)]
     pub fn output(&self, event: &Event, name_len: u8, wake: bool) -> bool {
         let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };

@@ -9,7 +9,7 @@ pub mod map;
 pub mod security;
 mod skb;
 
-pub use call::{AddressCall, NewSocket, character_device};
+pub use call::{AddressCall, NewSocket, UnixCall, UnixPath, character_device};
 pub use skb::{FullSocket, Skb};
 
 use aya_ebpf::helpers::generated as helper;

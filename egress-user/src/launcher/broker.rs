@@ -1,7 +1,7 @@
 //! Answers, from the sandbox's init, the system calls that this kernel cannot judge by itself.
 //!
 //! Letting a call proceed is always safe, whatever the caller has changed meanwhile: the kernel
-//! refuses every unix `connect` but the init's own.
+//! refuses every unix `connect` but the init's own and those that Landlock judges.
 
 use crate::host::process::{self, Status};
 use crate::host::sock_diag::{BoundUnixSocket, SockDiag};

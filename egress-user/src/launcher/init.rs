@@ -3,7 +3,7 @@
 use super::broker::{Broker, Refusal};
 use super::descriptors::{Inherited, StandIns};
 use super::file_plan::FilePlan;
-use super::restrictions::UnixJudge;
+use super::unix_judge::UnixJudge;
 use super::{Caller, FAILED, SANDBOX_VARIABLE, file_view, restrictions};
 use crate::host::channel::Channel;
 use crate::host::unix_server::UnixServer;
@@ -136,7 +136,7 @@ impl Init<'_> {
 
         launcher.send(&FromInit::Prepared)?;
         let Some(ToInit::Go) = launcher.receive()? else { return Ok(()) };
-        let unix = UnixJudge::find();
+        let unix = UnixJudge::find(!self.files.may_nest && self.unix_servers.is_empty());
         ensure!(
             unix != UnixJudge::Nobody || self.unix_servers.is_empty(),
             "--allow-unix: this kernel cannot tell one unix socket from another. Add `bpf` to its `lsm=` option, or use Linux 6.7 or later"

@@ -15,6 +15,7 @@ mod prompt;
 mod reporter;
 mod restrictions;
 mod sudo;
+mod unix_judge;
 mod watch;
 
 pub use caller::Caller;

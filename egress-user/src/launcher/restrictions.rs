@@ -1,40 +1,11 @@
 //! The system calls that would lead round the kernel programs or out of the sandbox.
 
+use super::unix_judge::{self, UnixJudge};
 use crate::sys::seccomp::{Action, Filter, Listener};
 use anyhow::{Context, Result};
+use egress_common::maps::IP_ADDRESS_LENS;
 use landlock::{CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
 use nix::errno::Errno;
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketType, connect, netlink, socket};
-
-/// What tells a unix socket outside from one inside.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum UnixJudge {
-    /// The security hooks.
-    Kernel,
-    /// The sandbox's init, which the kernel makes the only one that can connect.
-    Broker,
-    /// Nothing, so only connected pairs can be made.
-    Nobody,
-}
-
-impl UnixJudge {
-    /// Tries the hooks for real: only they refuse these calls with this error. The init must be
-    /// the one to call this, and only once.
-    pub fn find() -> Self {
-        const REFUSED: Option<rustix::io::Errno> = Some(rustix::io::Errno::PERM);
-        let connect_nowhere = |probe| connect(probe, &SocketAddrUnix::new("/")?);
-        if socket(AddressFamily::NETLINK, SocketType::RAW, Some(netlink::USERSOCK)).err() == REFUSED
-        {
-            Self::Kernel
-        } else if socket(AddressFamily::UNIX, SocketType::STREAM, None)
-            .is_ok_and(|probe| connect_nowhere(probe).err() == REFUSED)
-        {
-            Self::Broker
-        } else {
-            Self::Nobody
-        }
-    }
-}
 
 /// Programs treat these as missing from the kernel, and do without.
 pub const UNAVAILABLE: &[libc::c_long] = &[
@@ -73,11 +44,17 @@ pub fn apply(unix: UnixJudge, may_nest: bool) -> Result<Option<Listener>> {
     if !may_nest {
         forbid_mount_namespaces(&mut filter);
     }
-    if unix == UnixJudge::Broker {
+    if unix == UnixJudge::BrokerAndLandlock {
+        unix_judge::enter_landlock()?;
+        for len in IP_ADDRESS_LENS {
+            filter.rule(libc::SYS_connect, &[(2, len)], Action::Allow);
+        }
+    }
+    if matches!(unix, UnixJudge::Broker | UnixJudge::BrokerAndLandlock) {
         filter.rule(libc::SYS_bind, &[], Action::Notify);
         filter.rule(libc::SYS_connect, &[], Action::Notify);
     }
-    if !scope_signals() {
+    if unix != UnixJudge::BrokerAndLandlock && !scope_signals() {
         filter.rule(libc::SYS_kill, &[(0, 0)], Action::Notify);
     }
     filter.install().context("cannot install the seccomp filter")

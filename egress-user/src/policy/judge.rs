@@ -54,7 +54,7 @@ impl Policy {
 
     /// Whether `name` may be looked up at all.
     pub fn judge_lookup(&self, name: &Name) -> Judgement<'_> {
-        let table = self.names.table(name).union(self.addresses.shared_table());
+        let table = self.names.table(name).joined(self.addresses.shared_table());
         let first_allowed = |ignored: Access| {
             table.runs().find(|(_, access)| {
                 matches!(decide(None, Class::Public, *access - ignored), Decision::Allow(_))
@@ -79,7 +79,7 @@ impl Policy {
 
     /// Whether `address` may be handed out as an answer for `name`: some port of it must be open.
     pub fn admits(&self, name: &Name, address: Address, class: Class) -> Result<(), Reason> {
-        let table = self.names.table(name).union(self.addresses.table(address.judged()));
+        let table = self.names.table(name).joined(self.addresses.table(address.judged()));
         if table.runs().any(|(_, access)| decide(Some(address), class, access).passes()) {
             Ok(())
         } else if class != Class::Public {

@@ -31,6 +31,11 @@ impl PortTable {
         Self::from_steps(starts.into_iter().map(|start| (start, self.at(start) | other.at(start))))
     }
 
+    /// [`Self::union`], with no copy where `other` adds nothing.
+    pub(super) fn joined(self: Arc<Self>, other: &Self) -> Arc<Self> {
+        if other.is_empty() { self } else { self.union(other).into() }
+    }
+
     /// This table with only the kinds of rule in `kinds`.
     pub fn masked(&self, kinds: Access) -> Self {
         self.map(|access| access & kinds)

@@ -1,7 +1,7 @@
 //! Who is at the other end of a redirected query or connection.
 
 use crate::kernel::Maps;
-use crate::sys::bpf::Plain;
+use crate::sys::bpf::{self, Plain};
 use anyhow::Result;
 use aya::maps::{HashMap, MapData};
 use egress_common::event::Process;
@@ -15,7 +15,7 @@ use std::num::NonZeroUsize;
 const NAMES_KEPT: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 pub struct Callers {
-    map: RefCell<HashMap<MapData, Plain<Endpoint>, Plain<Caller>>>,
+    map: HashMap<MapData, Plain<Endpoint>, Plain<Caller>>,
     names: RefCell<LruCache<u32, String>>,
 }
 
@@ -29,19 +29,17 @@ pub fn socket_address(endpoint: Endpoint) -> SocketAddr {
 
 impl Callers {
     pub fn open(maps: &Maps) -> Result<Self> {
-        Ok(Self { map: maps.callers()?.into(), names: LruCache::new(NAMES_KEPT).into() })
+        Ok(Self { map: maps.callers()?, names: LruCache::new(NAMES_KEPT).into() })
     }
 
     pub fn of_datagram(&self, source: SocketAddr) -> Process {
-        let found = self.map.borrow().get(&Plain(endpoint(source, Protocol::Udp)), 0);
+        let found = self.map.get(&Plain(endpoint(source, Protocol::Udp)), 0);
         found.map(|Plain(caller)| caller.process).unwrap_or_default()
     }
 
     /// `None` unless the kernel sent this very connection here from the sandbox.
     pub fn of_connection(&self, source: SocketAddr) -> Option<Caller> {
-        let (mut map, key) = (self.map.borrow_mut(), Plain(endpoint(source, Protocol::Tcp)));
-        let Plain(caller) = map.get(&key, 0).ok()?;
-        map.remove(&key).ok().map(|()| caller)
+        bpf::take(&self.map, endpoint(source, Protocol::Tcp)).ok()
     }
 
     /// The process's id and the name of its executable.

@@ -73,7 +73,9 @@ impl Control {
             Ok(uid) => uid,
             Err(error) => return client.send(&Reply::Failed(format!("{error:#}"))).await,
         };
-        let reply = match client.receive().await {
+        let request = client.receive().await;
+        self.worker.catch_up();
+        let reply = match request {
             Ok(Request::Log { follow }) => return self.send_log(client, follow).await,
             Ok(Request::Detach) if self.status.attached && uid == 0 => {
                 self.detach.send(uid)?;

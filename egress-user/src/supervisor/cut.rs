@@ -40,6 +40,7 @@ pub fn disallowed(worker: &Worker) -> Result<usize> {
     listed
         .context("cannot list the sandbox's connections: the kernel needs tcp_diag and udp_diag")?;
     worker.rejudge.send_replace(());
+    worker.spares.close_all();
 
     let mut cut = 0;
     for Open { connection, stage, shown, process } in open {

@@ -1,6 +1,7 @@
 //! Turns the kernel's events into records, adding what only user space knows: the rule, the name
 //! behind an address, and whether a grant had run out.
 
+use super::backlog;
 use super::unix_peers::UnixPeers;
 use super::worker::Worker;
 use super::worker_process::Post;
@@ -90,6 +91,8 @@ impl Events {
 
     /// Handles a batch, and says whether there may be more.
     pub fn drain(&mut self, worker: &Worker) -> Result<bool> {
+        // A connection's lookup comes before it.
+        backlog::clear(worker);
         let mut handled = 0;
         while handled < BATCH
             && let Some(item) = self.ring.next()
@@ -133,8 +136,16 @@ fn handle(worker: &Worker, unix_peers: &mut UnixPeers, event: &Event, name: &[u8
     let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC)
         .map_or(Duration::ZERO, Duration::from);
     let age = now.saturating_sub(Duration::from_nanos(event.time));
-    if event.reason() == Reason::UnixSocket {
-        let name = unix_peers.refused(event.cookie, &worker.sockets);
+    let is_landlocks = event.marks.contains(Marks::UNDECIDED);
+    if is_landlocks || event.reason() == Reason::UnixSocket {
+        let name = match is_landlocks {
+            true => unix_peers.refused_by_landlock(name, &worker.sockets),
+            false => unix_peers.refused(event.cookie, &worker.sockets),
+        };
+        if is_landlocks && name.is_none() {
+            return;
+        }
+        let decision = Decision::Deny(Reason::UnixSocket);
         let record = Record { name, ..blank(worker, decision, Traffic::Unix, &event.process, age) };
         return worker.journal.borrow_mut().decision(record);
     }

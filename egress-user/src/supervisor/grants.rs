@@ -6,8 +6,8 @@ use crate::policy::{Name, Policy, PortTable};
 use anyhow::Result;
 use egress_common::maps::Scope;
 use egress_common::{Access, Address, Port};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use lru::LruCache;
-use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 /// Past this, the grant that was renewed longest ago goes.

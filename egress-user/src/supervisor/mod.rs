@@ -11,6 +11,7 @@
 
 mod adopt;
 mod attached;
+mod backlog;
 mod callers;
 pub mod client;
 mod command;

@@ -9,9 +9,12 @@ use egress_common::maps::{Service, Settings, Socket, Stage};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 /// No longer than the kernel's list of who is calling.
 const BACKLOG: i32 = 1024;
+/// How long a client may be silent before it is asked whether it is still there.
+const PROBE_INTERVAL: Duration = Duration::from_secs(60);
 const QUERY_BUFFER_BYTES: usize = 1 << 20;
 
 /// Opens each service on both loopback addresses of the current network namespace, and tells the
@@ -62,6 +65,8 @@ pub fn listen(programs: &Programs, address: IpAddr, kind: SocketType) -> Result<
     net::bind(&socket, &SocketAddr::new(address, 0))?;
     if kind == SocketType::STREAM {
         sockopt::set_tcp_nodelay(&socket, true)?;
+        sockopt::set_socket_keepalive(&socket, true)?;
+        sockopt::set_tcp_keepidle(&socket, PROBE_INTERVAL)?;
         net::listen(&socket, BACKLOG)?;
     }
     let port = SocketAddr::try_from(net::getsockname(&socket)?)?.port();

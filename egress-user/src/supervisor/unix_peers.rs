@@ -5,6 +5,7 @@ use crate::host::sock_diag::{BoundUnixSocket, SockDiag};
 use crate::host::unix_server::UnixServer;
 use anyhow::Result;
 use aya::maps::{HashMap, MapData};
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 /// Listing the machine's sockets is too slow to do for each refusal of a flood.
@@ -13,6 +14,8 @@ const LIST_INTERVAL: Duration = Duration::from_millis(20);
 pub struct UnixPeers {
     servers: Vec<UnixServer>,
     allowed: HashMap<MapData, u64, u32>,
+    /// The cookies of the sockets that were bound before the sandbox began.
+    earlier: HashSet<u64>,
     bound: Vec<BoundUnixSocket>,
     listed: Option<Instant>,
 }
@@ -23,6 +26,7 @@ impl UnixPeers {
         let mut peers = Self {
             servers: post.spec.unix_servers.clone(),
             allowed,
+            earlier: post.earlier_unix_sockets.clone(),
             bound: Vec::new(),
             listed: None,
         };
@@ -37,15 +41,29 @@ impl UnixPeers {
 
     /// The address of a socket that the kernel has just refused.
     pub fn refused(&mut self, cookie: u64, sockets: &SockDiag) -> Option<String> {
-        let name = |bound: &[BoundUnixSocket]| {
-            bound.iter().find(|socket| socket.cookie == cookie).map(BoundUnixSocket::label)
-        };
-        if name(&self.bound).is_none()
-            && self.listed.is_none_or(|listed| listed.elapsed() > LIST_INTERVAL)
-        {
+        self.label(sockets, |socket, _| socket.cookie == cookie)
+    }
+
+    /// The address of the socket at `path`, if it is known that Landlock has refused that.
+    pub fn refused_by_landlock(&mut self, path: &[u8], sockets: &SockDiag) -> Option<String> {
+        fn plain(path: &[u8]) -> &[u8] {
+            let path = if path.starts_with(b"/var/run/") { &path[b"/var".len()..] } else { path };
+            path.split(|byte| *byte == 0).next().filter(|path| !path.is_empty()).unwrap_or(path)
+        }
+        self.label(sockets, |socket, earlier| {
+            earlier.contains(&socket.cookie) && plain(&socket.name) == plain(path)
+        })
+    }
+
+    fn label(
+        &mut self,
+        sockets: &SockDiag,
+        is_meant: impl Fn(&BoundUnixSocket, &HashSet<u64>) -> bool,
+    ) -> Option<String> {
+        if self.listed.is_none_or(|listed| listed.elapsed() > LIST_INTERVAL) {
             self.list(sockets).ok()?;
         }
-        name(&self.bound)
+        self.bound.iter().find(|socket| is_meant(socket, &self.earlier)).map(BoundUnixSocket::label)
     }
 
     fn list(&mut self, sockets: &SockDiag) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The worker's state, and its tasks. It has one thread, and no `RefCell` is held across an await.
 
+use super::backlog::{self, Backlog};
 use super::callers::Callers;
 use super::dns::{self, Resolver};
 use super::enforcer::Enforcer;
@@ -17,6 +18,7 @@ use crate::record::{self, Event};
 use anyhow::Result;
 use egress_common::maps::Service;
 use std::cell::RefCell;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -33,10 +35,12 @@ pub struct Worker {
     pub id: String,
     pub enforcer: RefCell<Enforcer>,
     pub journal: RefCell<Journal>,
+    pub backlog: Backlog,
     pub resolver: Resolver,
     pub callers: Callers,
     pub events: RefCell<Events>,
     pub gate: Option<Gate>,
+    pub spares: relay::Spares,
     pub sockets: SockDiag,
     /// The kernel's map of socket marks.
     pub marks: OwnedFd,
@@ -63,10 +67,12 @@ async fn work(post: &Post, keeper: &Channel) -> Result<()> {
         id: post.id.clone(),
         enforcer: RefCell::new(enforcer),
         journal: RefCell::new(journal),
+        backlog: Backlog::default(),
         resolver,
         callers: Callers::open(&post.programs.maps)?,
         events: RefCell::new(Events::open(post, &sockets)?),
         gate: Gate::new(post),
+        spares: relay::Spares::default(),
         sockets,
         marks: post.programs.maps.descriptor("SOCKETS")?.try_clone_to_owned()?,
         rejudge: watch::Sender::new(()),
@@ -79,6 +85,7 @@ async fn work(post: &Post, keeper: &Channel) -> Result<()> {
     vital.spawn_local(events::follow(worker.clone()));
     vital.spawn_local(control::serve(worker.clone(), post, detach)?);
     vital.spawn_local(journal::flush_regularly(worker.clone()));
+    vital.spawn_local(backlog::clear_regularly(worker.clone()));
     vital.spawn_local(upkeep(worker.clone()));
     for (service, socket) in &post.services {
         let (worker, socket) = (worker.clone(), socket.try_clone()?);
@@ -139,13 +146,15 @@ async fn work(post: &Post, keeper: &Channel) -> Result<()> {
 impl Worker {
     /// Replaces the policy in one step, or not at all. Open connections are left as they are.
     pub fn change_policy(&self, text: PolicyText, uid: u32, change: String) -> Result<()> {
+        // What was decided under the old rules is recorded with them.
+        self.catch_up();
         self.enforcer.borrow_mut().install(Policy::from_text(text)?)?;
         let policy = Box::new(self.policy().text().clone());
         self.journal.borrow_mut().milestone(Event::Policy { uid, change, policy });
         Ok(())
     }
 
-    /// Takes in what the kernel has decided so far, which otherwise waits for the next wakeup.
+    /// Records what has been decided so far, which otherwise waits for the next wakeup.
     pub fn catch_up(&self) {
         // Bounded, since a flood never runs dry. A failure ends the task that follows the events.
         for _ in 0..CATCH_UP_BATCHES {
@@ -166,6 +175,7 @@ async fn upkeep(worker: Rc<Worker>) -> Result<()> {
         tokio::time::sleep(UPKEEP_INTERVAL).await;
         let due = worker.enforcer.borrow_mut().upkeep(Instant::now())?;
         dns::refresh(&worker, due);
+        worker.spares.close_old();
         // A server that is missed stays shut, and is looked for again.
         let _ = worker.events.borrow_mut().unix_peers.follow_restarts(&worker.sockets);
         if !std::mem::replace(&mut has_trimmed, true) {
@@ -179,7 +189,7 @@ async fn accept<F>(
     worker: Rc<Worker>,
     socket: OwnedFd,
     limit: usize,
-    serve: fn(Rc<Worker>, TcpStream) -> F,
+    serve: fn(Rc<Worker>, TcpStream, SocketAddr) -> F,
 ) -> Result<()>
 where
     F: Future<Output = Result<()>> + 'static,
@@ -187,14 +197,16 @@ where
     let listener = TcpListener::from_std(socket.into())?;
     let places = std::sync::Arc::new(Semaphore::new(limit));
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, from)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
         if let Ok(place) = places.clone().try_acquire_owned() {
-            let served = serve(worker.clone(), stream);
+            let served = serve(worker.clone(), stream, from);
             // A connection's failure is its own affair: it is closed, which denies.
             spawn_local(async move { (served.await, place).0.is_ok() });
+            // An `accept` that finds nobody costs as much as one that does, so it can wait.
+            tokio::task::yield_now().await;
         }
     }
 }

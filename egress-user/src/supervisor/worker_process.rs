@@ -6,6 +6,7 @@ use super::{services, worker};
 use crate::host::cgroup::Cgroup;
 use crate::host::channel::Channel;
 use crate::host::privileges::{self, Identity};
+use crate::host::sock_diag::SockDiag;
 use crate::host::wait_readable;
 use crate::kernel::Programs;
 use crate::policy::PolicyText;
@@ -24,6 +25,7 @@ use nix::unistd::{Pid, getpid, getppid};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::SocketType;
 use rustix::thread::CapabilitySet;
+use std::collections::HashSet;
 use std::fs::File;
 use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -63,6 +65,8 @@ pub struct Post {
     pub services: Vec<(Service, OwnedFd)>,
     /// The approval page's listener and port, in the keeper's first network namespace.
     pub page: Option<(OwnedFd, u16)>,
+    /// By their cookies. Only for the log of a sandbox under Landlock, which reports nothing.
+    pub earlier_unix_sockets: HashSet<u64>,
     placement: Placement,
 }
 
@@ -95,7 +99,15 @@ impl Post {
                 .context("cannot enter the target's network namespace")?;
         }
         let page = outer_page.or(spec.ask_timeout.filter(|_| is_command).map(page).transpose()?);
+        let earlier = (is_command && programs.without_lsm.is_some())
+            .then(|| SockDiag::open()?.bound_unix_sockets());
         Ok(Self {
+            earlier_unix_sockets: earlier
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|bound| bound.cookie)
+                .collect(),
             id: entry.id.clone(),
             started: Timestamp::now(),
             keeper: getpid(),
@@ -147,6 +159,7 @@ impl Post {
         let mut filter = Filter::default();
         for command in [
             bpf_cmd::BPF_MAP_LOOKUP_ELEM,
+            bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_ELEM,
             bpf_cmd::BPF_MAP_UPDATE_ELEM,
             bpf_cmd::BPF_MAP_DELETE_ELEM,
             bpf_cmd::BPF_MAP_GET_NEXT_KEY,

@@ -1,8 +1,10 @@
 //! The `bpf` commands that aya keeps to itself.
 
 use super::{checked, new_descriptor};
+use aya::maps::{HashMap, IterableMap, MapData};
 use aya_obj::generated::{BPF_F_ALLOW_MULTI, bpf_attr, bpf_cmd, bpf_prog_info, bpf_prog_type};
 use aya_obj::{Function, Program};
+use bytemuck::Pod;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
@@ -12,7 +14,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 pub struct Plain<T>(pub T);
 
 // SAFETY: `bytemuck::Pod` promises no padding and no invalid values.
-unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 
 /// `fill` may store pointers only to memory that outlives this call.
 fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> libc::c_long {
@@ -33,7 +35,7 @@ pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
 }
 
 /// Fills the map that stands for a section of constants. `data` is as long as its one value.
-pub fn set_constants(map: &aya::maps::MapData, data: &[u8]) -> anyhow::Result<()> {
+pub fn set_constants(map: &MapData, data: &[u8]) -> anyhow::Result<()> {
     anyhow::ensure!(
         map.info()?.value_size() as usize == data.len(),
         "a section and its map differ in size"
@@ -45,6 +47,18 @@ pub fn set_constants(map: &aya::maps::MapData, data: &[u8]) -> anyhow::Result<()
         attributes.__bindgen_anon_2.__bindgen_anon_1.value = data.as_ptr() as u64;
     }))?;
     Ok(())
+}
+
+/// Removes an entry and gives its value, in one call.
+pub fn take<K: Pod, V: Pod>(map: &HashMap<MapData, Plain<K>, Plain<V>>, key: K) -> io::Result<V> {
+    // aya has checked that the map's keys and values have the sizes of these.
+    let mut value = V::zeroed();
+    checked(bpf(bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_ELEM, |attributes| {
+        attributes.__bindgen_anon_2.map_fd = map.map().fd().as_fd().as_raw_fd() as u32;
+        attributes.__bindgen_anon_2.key = &raw const key as u64;
+        attributes.__bindgen_anon_2.__bindgen_anon_1.value = &raw mut value as u64;
+    }))?;
+    Ok(value)
 }
 
 pub struct Load<'a> {

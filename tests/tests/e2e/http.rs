@@ -7,17 +7,17 @@ use egress_tests::{Lab, Outcome, Probe, User, Wire, wait_until};
 
 use crate::support::*;
 
-fn get(target: &str, host: &str) -> String {
+pub fn get(target: &str, host: &str) -> String {
     format!("GET {target} HTTP/1.1\r\nHost: {host}\r\n\r\n")
 }
 
-fn send<'a>(probe: &'a mut Probe, text: &str) -> Wire<'a> {
+pub fn send<'a>(probe: &'a mut Probe, text: &str) -> Wire<'a> {
     let mut wire = probe.open(at(LISTED_V4, 80));
     wire.write_all(text.as_bytes()).unwrap();
     wire
 }
 
-fn listed_probe(lab: &Lab) -> Probe {
+pub fn listed_probe(lab: &Lab) -> Probe {
     resolved_probe(lab, &ALLOW_LISTED, User::Root)
 }
 
@@ -211,7 +211,7 @@ fn large_bodies_pass_both_ways() {
     assert_eq!(lengths, [0, 8_000_000, 8_000_000]);
 }
 
-fn upgrade(target: &str, protocol: &str) -> String {
+pub fn upgrade(target: &str, protocol: &str) -> String {
     let fields = format!("Host: {LISTED}\r\nConnection: Upgrade\r\nUpgrade: {protocol}");
     format!("GET {target} HTTP/1.1\r\n{fields}\r\n\r\n")
 }

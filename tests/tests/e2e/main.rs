@@ -31,6 +31,7 @@ mod gate;
 mod guest;
 mod guest_sockets;
 mod http;
+mod http_relay;
 mod inbound;
 mod lab;
 mod learn;

@@ -1,5 +1,6 @@
 //! Unix sockets: those served from outside are unreachable, and those made inside work.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 
@@ -141,4 +142,43 @@ fn a_hint_names_a_harmless_socket_and_never_dockers() {
     if !unix_sockets_are_closed() {
         outcome.assert_stderr_has(&format!("--allow-unix {AGENT}")).assert_denied("unix-socket");
     }
+}
+
+/// seccomp tells a `connect` that needs no look by its address's length, which these share.
+#[test]
+fn an_address_as_long_as_an_ip_address_is_judged_like_any_other() {
+    let of_each_length = |stem: &str| {
+        [format!("/tmp/{stem:_<8}"), format!("/tmp/{stem:_<20}"), format!("@{stem:_<13}")]
+    };
+    let lab = Lab::with_dns_only();
+    let outside = of_each_length("out");
+    let _server = serve_outside(&lab, &outside.each_ref().map(String::as_str));
+    let mut bare = lab.bare(["probe"]).probe();
+    bare.expect(format!("symlink {} /tmp/the-link", outside[1]), "ok");
+    for (user, flags) in [(User::Root, &NO_FLAGS[..]), (User::Ordinary, &["--allow", "@self"])] {
+        let mut probe = lab.guarded(flags, ["probe"]).user(user).probe();
+        for address in outside.iter().map(String::as_str).chain(["/tmp/the-link"]) {
+            bare.expect(format!("unix-connect {address}"), "outside");
+            probe.expect_refusal(format!("unix-connect {address}"));
+        }
+        if unix_sockets_are_closed() {
+            continue;
+        }
+        for address in of_each_length(&format!("{user:?}")) {
+            probe.expect(format!("unix-listen {address} inside"), "ok");
+            probe.expect(format!("unix-connect {address}"), "inside");
+        }
+        let outcome = probe.finish();
+        let denied: BTreeSet<_> =
+            outcome.log.denials().filter_map(|denial| denial.name.clone()).collect();
+        assert_eq!(denied, outside.clone().into());
+    }
+}
+
+/// Landlock forbids this unless it is told otherwise.
+#[test]
+fn a_file_can_be_linked_into_another_folder() {
+    let lab = Lab::with_dns_only();
+    let script = "mkdir a b && echo kept > a/file && ln a/file b/ && cat b/file";
+    lab.guarded(NO_FLAGS, ["sh", "-c", script]).run().assert_stdout_has("kept");
 }

@@ -5,9 +5,10 @@ use super::lookup::{self, Note, Progress};
 use super::upstream::{EDNS_BYTES, read_framed, write_framed};
 use crate::policy::Name;
 use crate::record::{Record, Traffic};
-use crate::supervisor::events;
 use crate::supervisor::worker::Worker;
+use crate::supervisor::{backlog, events};
 use anyhow::{Context, Result};
+use egress_common::Decision;
 use egress_common::event::Process;
 use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr;
@@ -51,7 +52,7 @@ pub async fn serve_udp(worker: Rc<Worker>, socket: OwnedFd) -> Result<()> {
                 Err(_) => Answer::empty(ResponseCode::ServFail).into(),
             },
         };
-        send(&worker, &socket, client, &request, outcome);
+        send(&worker, &socket, client, request, outcome);
     }
 }
 
@@ -67,7 +68,7 @@ async fn wait_and_send(
         worker.callers.of_datagram(client)
     })
     .await;
-    send(&worker, &socket, client, &request, outcome);
+    send(&worker, &socket, client, request, outcome);
     worker.resolver.upstream.prepare_next();
 }
 
@@ -75,7 +76,7 @@ fn send(
     worker: &Worker,
     socket: &UdpSocket,
     client: SocketAddr,
-    request: &Request,
+    request: Request,
     outcome: lookup::Outcome,
 ) {
     if let Ok(reply) = request.reply(outcome.answer, request.datagram_limit.into()) {
@@ -83,13 +84,12 @@ fn send(
         let _ = rustix::net::sendto(socket, &reply, rustix::net::SendFlags::empty(), &client);
     }
     if !outcome.notes.is_empty() {
-        request.record(worker, outcome.notes, &worker.callers.of_datagram(client));
+        request.record(worker, outcome.notes, worker.callers.of_datagram(client));
     }
 }
 
-pub async fn serve_tcp(worker: Rc<Worker>, mut stream: TcpStream) -> Result<()> {
-    let asker =
-        worker.callers.of_connection(stream.peer_addr()?).context("not from the sandbox")?.process;
+pub async fn serve_tcp(worker: Rc<Worker>, mut stream: TcpStream, from: SocketAddr) -> Result<()> {
+    let asker = worker.callers.of_connection(from).context("not from the sandbox")?.process;
     loop {
         let query = timeout(IDLE_TIMEOUT, read_framed(&mut stream)).await??;
         let request = Request::parse(&query).context("not a query")?;
@@ -99,8 +99,8 @@ pub async fn serve_tcp(worker: Rc<Worker>, mut stream: TcpStream) -> Result<()> 
                 lookup::finish(&worker, name, request.query.query_type, || asker).await
             }
         };
-        request.record(&worker, outcome.notes, &asker);
         let reply = request.reply(outcome.answer, u16::MAX.into())?;
+        request.record(&worker, outcome.notes, asker);
         timeout(IDLE_TIMEOUT, write_framed(&mut stream, &reply)).await??;
     }
 }
@@ -164,18 +164,20 @@ impl Request {
         Ok(bytes)
     }
 
-    fn record(&self, worker: &Worker, notes: Vec<Note>, asker: &Process) {
-        for Note { decision, rule, address } in notes {
+    fn record(self, worker: &Worker, notes: Vec<Note>, asker: Process) {
+        let is_news = notes.iter().any(|note| !matches!(note.decision, Decision::Allow(_)));
+        backlog::add(worker, move |worker, age| {
             let asked = &self.query.name;
             let name = Name::from_labels(asked.iter())
                 .map_or_else(|| asked.to_ascii(), |name| name.as_str().to_owned());
-            let record = events::blank(worker, decision, Traffic::Dns, asker, Duration::ZERO);
-            worker.journal.borrow_mut().decision(Record {
-                name: Some(name),
-                rule,
-                address,
-                ..record
-            });
+            for Note { decision, rule, address } in notes {
+                let record = events::blank(worker, decision, Traffic::Dns, &asker, age);
+                let name = Some(name.clone());
+                worker.journal.borrow_mut().decision(Record { name, rule, address, ..record });
+            }
+        });
+        if is_news {
+            backlog::clear(worker);
         }
     }
 }

@@ -11,6 +11,7 @@ use hyper::server::conn::http1;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::net::TcpStream;
@@ -21,7 +22,7 @@ const MAX_FORM_BYTES: usize = 256;
 const CONTENT_POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'";
 
-pub async fn serve(worker: Rc<Worker>, stream: TcpStream) -> Result<()> {
+pub async fn serve(worker: Rc<Worker>, stream: TcpStream, _: SocketAddr) -> Result<()> {
     let service = hyper::service::service_fn(async |request| {
         let (status, content) = respond(&worker, request).await?;
         let response = Response::builder()

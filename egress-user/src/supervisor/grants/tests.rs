@@ -104,7 +104,7 @@ fn only_a_grant_in_use_is_refreshed_and_only_once() {
     grants.grant(&policy(), &name, Address::v4(1), Term::until(at(60))).unwrap();
     assert!(grants.expire(at(51), lead).unwrap().is_empty());
     grants.store.used = true;
-    assert_eq!(grants.expire(at(52), lead).unwrap(), HashSet::from([(name, true)]));
+    assert_eq!(grants.expire(at(52), lead).unwrap(), HashSet::from_iter([(name, true)]));
     assert!(grants.expire(at(53), lead).unwrap().is_empty());
 }
 

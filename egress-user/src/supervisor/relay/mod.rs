@@ -1,295 +1,193 @@
-//! Checks the name in every plain HTTP request, and passes those that may go to the address
-//! that the kernel approved for the connection, or failing that to another of the same name.
+//! Checks the name in every plain HTTP request, and passes on those that may go.
 //!
-//! hyper reads each request and writes it out again, so the server sees the framing that was
-//! checked and nothing that could be read in two ways.
+//! Responses go back as they are. Where the relay must know that they have ended and cannot tell,
+//! it ends the connection to the server, and waits for the server to do the same.
 
-pub(crate) mod check;
+mod admission;
+mod asker;
+mod copy;
+mod dial;
+pub(crate) mod head;
+pub(crate) mod requests;
+mod responses;
+mod spares;
+
+pub use spares::Spares;
 
 use super::callers::{endpoint, socket_address};
-use super::events::{self, Connect};
 use super::worker::Worker;
 use crate::hint;
 use crate::host::sock_diag::Connection;
-use crate::policy::Name;
-use crate::record::Record;
+use admission::Admission;
 use anyhow::{Context, Result};
-use check::Shown;
+use asker::{Asker, Step};
+use egress_common::Protocol;
 use egress_common::maps::{Caller, Endpoint};
-use egress_common::{Decision, Protocol, Reason};
-use futures_util::future::{FutureExt, select_ok};
-use http_body_util::{Either, Full};
-use hyper::body::{Bytes, Incoming};
-use hyper::client::conn::http1::{self as client, SendRequest};
-use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
-use hyper::server::conn::http1 as server;
-use hyper::upgrade::OnUpgrade;
-use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use std::cell::{Cell, RefCell};
+use head::Request;
+use requests::Requests;
+use responses::Responses;
+use std::io;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
-use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional_with_sizes};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
-use tokio::sync::Notify;
-use tokio::task::JoinSet;
+use tokio::net::tcp::WriteHalf;
 use tokio::time::timeout;
 
 pub const MAX_CONNECTIONS: usize = 2048;
-/// For a request's head, and so also between requests.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-const NEXT_ADDRESS_DELAY: Duration = Duration::from_millis(500);
-const MAX_OTHER_ADDRESSES: usize = 4;
-const MAX_HEAD_BYTES: usize = 128 * 1024;
-const TUNNEL_BUFFER_BYTES: usize = 32 * 1024;
-
-type Body = Either<Incoming, Full<Bytes>>;
+/// For the first request, and for a server to end a connection.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// How long what a client still sends is dropped, so that a reset does not overtake its answer.
+const LINGER: Duration = Duration::from_secs(5);
+const SWITCHING_PROTOCOLS: [u8; 12] = *b"HTTP/1.1 101";
 
 /// One connection from the sandbox.
-struct Relay {
-    worker: Rc<Worker>,
-    caller: Caller,
-    /// What the last request that passed was for. It stays good when its grant runs out.
-    passed: RefCell<Option<Shown>>,
-    server: Cell<Option<SendRequest<Incoming>>>,
-    /// Ends with the relay, and takes the server's socket along.
-    tasks: RefCell<JoinSet<()>>,
-    server_closed: Rc<Notify>,
-    upgrade: Cell<Option<(OnUpgrade, OnUpgrade)>>,
+struct Relay<'a> {
+    asker: Asker<'a>,
+    to_client: WriteHalf<'a>,
+    asked: Endpoint,
+    spares: &'a Spares,
 }
 
-pub async fn serve(worker: Rc<Worker>, stream: TcpStream) -> Result<()> {
-    let (near, far) = (stream.local_addr()?, stream.peer_addr()?);
-    let caller = worker.callers.of_connection(far).context("not from the sandbox")?;
+pub async fn serve(worker: Rc<Worker>, mut client: TcpStream, from: SocketAddr) -> Result<()> {
+    let caller = worker.callers.of_connection(from).context("not from the sandbox")?;
+    let admission = Admission::new(&worker, &caller);
+    let (stream, to_client) = client.split();
+    let asker = Asker { stream, requests: Requests::default(), admission: &admission };
+    let relay = Relay { asker, to_client, asked: caller.asked, spares: &worker.spares };
+
     let mut rejudge = worker.rejudge.subscribe();
-    let relay = Relay {
-        worker,
-        caller,
-        passed: RefCell::default(),
-        server: Cell::default(),
-        tasks: RefCell::default(),
-        server_closed: Rc::default(),
-        upgrade: Cell::default(),
-    };
-    let mut carrying = pin!(relay.carry(stream));
-    loop {
-        tokio::select! {
-            biased;
-            result = &mut carrying => return result,
-            _ = rejudge.changed() => {}
-        }
-        let shown = relay.passed.borrow().clone();
-        if let Some(shown) = shown
-            && let decision @ Decision::Deny(_) = relay.decide(&shown, true)
-        {
-            relay.record(&shown, decision);
-            // Aborting the program's own socket also drops what is already queued for it.
-            let (local, remote) = (endpoint(far, Protocol::Tcp), endpoint(near, Protocol::Tcp));
-            let Caller { socket_cookie: cookie, interface, .. } = caller;
-            return Ok(relay.worker.sockets.abort(&Connection {
-                local,
-                remote,
-                interface,
-                cookie,
-            })?);
-        }
+    let revoked = async { while rejudge.changed().await.is_ok() && !admission.is_revoked() {} };
+    tokio::select! {
+        biased;
+        // A plain close would make a response that broke off look whole.
+        carried = relay.carry() => return Ok(carried.or_else(|_| client.set_zero_linger())?),
+        () = revoked => {}
     }
+    // Aborting the program's own socket also drops what is already queued for it.
+    let [local, remote] = [from, client.local_addr()?].map(|end| endpoint(end, Protocol::Tcp));
+    let Caller { socket_cookie: cookie, interface, .. } = caller;
+    Ok(worker.sockets.abort(&Connection { local, remote, interface, cookie })?)
 }
 
-impl Relay {
-    async fn carry(&self, stream: TcpStream) -> Result<()> {
-        if let Some(shown) = self.foreign_protocol(&stream).await? {
-            self.admit(shown).ok().context("refused")?;
-            return tunnel(stream, self.dial().await?).await;
-        }
-        let connection = server::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(IDLE_TIMEOUT)
-            .max_buf_size(MAX_HEAD_BYTES)
-            .preserve_header_case(true)
-            .auto_date_header(false)
-            .half_close(true)
-            .serve_connection(
-                TokioIo::new(stream),
-                hyper::service::service_fn(|request| self.respond(request)),
-            );
-        let mut connection = pin!(connection.with_upgrades());
-        let served = tokio::select! {
-            biased;
-            served = &mut connection => served,
-            () = self.server_closed.notified() => {
-                connection.as_mut().graceful_shutdown();
-                connection.await
-            }
+impl Relay<'_> {
+    async fn carry(mut self) -> io::Result<()> {
+        let mut step = timeout(PATIENCE, self.asker.first()).await??;
+        let last_word = loop {
+            let request = match step {
+                Step::Request(request) => Some(request),
+                Step::Tunnel => None,
+                Step::Refused(why) => break own_response("403 Forbidden", &hint::describe(&why)),
+                Step::Ended => return Ok(()),
+            };
+            let mut server = match self.ask(request.as_ref()).await {
+                Ok(server) => server,
+                Err(error) => {
+                    let message = format!("cannot reach {}: {error}", socket_address(self.asked));
+                    break own_response("502 Bad Gateway", &message);
+                }
+            };
+            let next = match request {
+                Some(request) if !self.is_upgraded(&request, &mut server).await? => {
+                    self.converse(&request, server).await?
+                }
+                _ => return self.tunnel(server).await,
+            };
+            let Some(next) = next else { break String::new() };
+            step = next;
         };
-        if served.as_ref().is_err_and(hyper::Error::is_parse) {
-            self.record(&Shown::Nothing, Decision::Deny(Reason::NameMismatch));
-        }
-        served?;
-        let Some((client, server)) = self.upgrade.take() else { return Ok(()) };
-        tunnel(TokioIo::new(client.await?), TokioIo::new(server.await?)).await
-    }
-
-    /// Where the address alone is allowed, what is not HTTP/1 goes through as it is.
-    async fn foreign_protocol(&self, stream: &TcpStream) -> Result<Option<Shown>> {
-        if !self.decide(&Shown::Nothing, false).passes() {
-            return Ok(None);
-        }
-        let mut start = [0; 8];
-        let len = timeout(IDLE_TIMEOUT, stream.peek(&mut start)).await??;
-        Ok(check::foreign_protocol(&start[..len]))
-    }
-
-    async fn respond(
-        &self,
-        mut request: Request<Incoming>,
-    ) -> Result<Response<Body>, hyper::Error> {
-        let mut admitted =
-            check::names(&request).into_iter().try_for_each(|shown| self.admit(shown));
-        // Inside a tunnel, no further request could be checked.
-        if admitted.is_ok() && request.method() == Method::CONNECT {
-            admitted = self.admit(Shown::Unreadable);
-        }
-        if let Err(refusal) = admitted {
-            return Ok(own_response(StatusCode::FORBIDDEN, &hint::describe(&refusal)));
-        }
-        let may_upgrade = check::keep_only_checkable_framing(&mut request);
-        let is_connect = request.method() == Method::CONNECT;
-        let client_upgrade = (may_upgrade || is_connect).then(|| hyper::upgrade::on(&mut request));
-
-        let mut server = match self.server().await {
-            Ok(server) => server,
-            Err(error) => {
-                let message =
-                    format!("cannot reach {}: {error}", socket_address(self.caller.asked));
-                return Ok(own_response(StatusCode::BAD_GATEWAY, &message));
-            }
-        };
-        // If the server has closed an idle connection, the error closes the client's, as it would
-        // have been closed with no relay between.
-        server.ready().await?;
-        let mut response = server.send_request(request).await?;
-        self.server.set(Some(server));
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS
-            || (is_connect && response.status().is_success())
-        {
-            self.upgrade
-                .set(client_upgrade.map(|client| (client, hyper::upgrade::on(&mut response))));
-        }
-        Ok(response.map(Either::Left))
-    }
-
-    async fn server(&self) -> Result<SendRequest<Incoming>> {
-        if let Some(server) = self.server.take() {
-            return Ok(server);
-        }
-        let stream = TokioIo::new(self.dial().await?);
-        let (server, connection) =
-            client::Builder::new().preserve_header_case(true).handshake(stream).await?;
-        let closed = self.server_closed.clone();
-        self.tasks.borrow_mut().spawn_local(async move {
-            let _ = connection.with_upgrades().await;
-            closed.notify_one();
-        });
-        Ok(server)
-    }
-
-    /// The program's own `connect` has succeeded, so it will not try the name's other addresses.
-    async fn dial(&self) -> Result<TcpStream> {
-        let connect = |remote| TcpStream::connect(socket_address(remote));
-        let mut asked = pin!(connect(self.caller.asked));
-        let stream = match timeout(NEXT_ADDRESS_DELAY, &mut asked).await {
-            Ok(Ok(stream)) => stream,
-            first => {
-                let others =
-                    self.other_addresses().into_iter().map(|remote| connect(remote).boxed_local());
-                let still_trying = first.is_err().then(|| asked.boxed_local());
-                let tries: Vec<_> = others.chain(still_trying).collect();
-                if tries.is_empty() { first?? } else { select_ok(tries).await?.0 }
-            }
-        };
-        stream.set_nodelay(true)?;
-        Ok(stream)
-    }
-
-    /// Those that the same request would be allowed to as well.
-    fn other_addresses(&self) -> Vec<Endpoint> {
-        let Some(shown @ Shown::Name(name)) = &*self.passed.borrow() else { return Vec::new() };
-        let asked = self.caller.asked;
-        let known = self.worker.resolver.last_addresses(name).into_iter();
-        let others = known
-            .map(|address| Endpoint { address: address.into(), ..asked })
-            .filter(|remote| *remote != asked);
-        others
-            .filter(|remote| self.decide_at(*remote, shown, false).passes())
-            .take(MAX_OTHER_ADDRESSES)
-            .collect()
-    }
-
-    fn admit(&self, shown: Shown) -> Result<(), Box<Record>> {
-        let is_repeat = self.passed.borrow().as_ref() == Some(&shown);
-        if is_repeat {
-            return Ok(());
-        }
-        let decision = self.decide(&shown, false);
-        let record = self.record(&shown, decision);
-        if !decision.passes() {
-            return Err(Box::new(record));
-        }
-        self.passed.replace(Some(shown));
-        self.worker.gate.iter().for_each(|gate| gate.once.review(&self.worker));
+        self.to_client.write_all(last_word.as_bytes()).await?;
+        self.to_client.shutdown().await?;
+        let _ =
+            timeout(LINGER, tokio::io::copy(&mut self.asker.stream, &mut tokio::io::sink())).await;
         Ok(())
     }
 
-    fn decide(&self, shown: &Shown, passed_before: bool) -> Decision {
-        self.decide_at(self.caller.asked, shown, passed_before)
-    }
-
-    fn decide_at(&self, remote: Endpoint, shown: &Shown, passed_before: bool) -> Decision {
-        let enforcer = self.worker.enforcer.borrow();
-        let facts = enforcer.facts(remote);
-        let resolved = |name: &Name| {
-            let address = remote.address.judged();
-            enforcer.grants.is_live(name, address)
-                || (passed_before && enforcer.grants.has_lapsed(name, address))
-        };
-        match shown {
-            Shown::Name(name) => {
-                facts.decide_with_name(enforcer.name_access(name, remote, resolved(name)))
-            }
-            Shown::Nothing => facts.decide_with_name(egress_common::Access::empty()),
-            Shown::Unreadable => facts.decide_unreadable(),
+    /// Gives a connection to the server on which the head of `request` has been sent.
+    async fn ask(&self, request: Option<&Request>) -> io::Result<TcpStream> {
+        let head = request.map_or(&[][..], |request| &request.bytes);
+        // The server may be closing a spare just now, and a plain request can be sent again.
+        if let Some(mut spare) = self.spares.take(self.asked)
+            && request.is_some_and(|request| request.is_plain)
+            && spare.write_all(head).await.is_ok()
+            && will_answer(&spare).await
+        {
+            return Ok(spare);
         }
+        let mut server =
+            dial::connect(self.asked, || self.asker.admission.other_addresses()).await?;
+        server.write_all(head).await?;
+        Ok(server)
     }
 
-    fn record(&self, shown: &Shown, decision: Decision) -> Record {
-        let shown = if let Shown::Name(name) = shown { Some(name) } else { None };
-        let connect = Connect::new(self.caller.asked, decision, &self.caller.process);
-        events::record(&self.worker, Connect { shown, nameless: shown.is_none(), ..connect })
+    async fn is_upgraded(&mut self, request: &Request, server: &mut TcpStream) -> io::Result<bool> {
+        let mut status = [0; SWITCHING_PROTOCOLS.len()];
+        if request.wants_websocket {
+            server.read_exact(&mut status).await?;
+            self.to_client.write_all(&status).await?;
+        }
+        Ok(status == SWITCHING_PROTOCOLS)
+    }
+
+    async fn tunnel(mut self, mut server: TcpStream) -> io::Result<()> {
+        let (mut from_server, mut to_server) = server.split();
+        to_server.write_all(self.asker.requests.unread()).await?;
+        let outward = copy::and_end(&mut self.asker.stream, &mut to_server);
+        tokio::try_join!(outward, copy::and_end(&mut from_server, &mut self.to_client)).map(drop)
+    }
+
+    /// Uses `server` for `first` and what follows. Gives the step that it will not do for, once
+    /// every earlier request has been answered, or `None` if the server has ended before that.
+    async fn converse(
+        &mut self,
+        first: &Request,
+        mut server: TcpStream,
+    ) -> io::Result<Option<Step>> {
+        let responses = Responses::default();
+        responses.expect(first);
+        let step = {
+            let (mut from_server, mut to_server) = server.split();
+            let see = |bytes: &[u8]| responses.see(bytes);
+            let mut answering =
+                pin!(copy::until_the_end(&mut from_server, &mut self.to_client, see));
+            let step = tokio::select! {
+                biased;
+                ended = &mut answering => return ended.map(|()| None),
+                step = self.asker.forward(&mut to_server, &responses) => step?,
+            };
+            if !responses.are_complete() {
+                // A server that has gone shows in its answers.
+                let _ = to_server.shutdown().await;
+                match step {
+                    Step::Ended => tokio::select! {
+                        biased;
+                        ended = answering => ended?,
+                        // Keep-alive probes tell a client that has gone from one that waits.
+                        _ = self.asker.stream.ready(Interest::ERROR) => {}
+                    },
+                    _ => timeout(PATIENCE, answering).await??,
+                }
+                return Ok(Some(step));
+            }
+            step
+        };
+        self.spares.put(self.asked, server);
+        Ok(Some(step))
     }
 }
 
-fn own_response(status: StatusCode, message: &str) -> Response<Body> {
-    let mut response = Response::new(Either::Right(format!("egress: {message}\n").into()));
-    *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-    response
+async fn will_answer(server: &TcpStream) -> bool {
+    server.ready(Interest::READABLE).await.is_ok_and(|ready| !ready.is_read_closed())
+        || server.peek(&mut [0]).await.is_ok_and(|len| len > 0)
 }
 
-async fn tunnel(
-    mut client: impl AsyncRead + AsyncWrite + Unpin,
-    mut server: impl AsyncRead + AsyncWrite + Unpin,
-) -> Result<()> {
-    copy_bidirectional_with_sizes(
-        &mut client,
-        &mut server,
-        TUNNEL_BUFFER_BYTES,
-        TUNNEL_BUFFER_BYTES,
+fn own_response(status: &str, message: &str) -> String {
+    let body = format!("egress: {message}\n");
+    format!(
+        "HTTP/1.1 {status}\r\ncontent-type: text/plain; charset=utf-8\r\ncontent-length: {}\r\n\
+         connection: close\r\n\r\n{body}",
+        body.len()
     )
-    .await?;
-    Ok(())
 }
