@@ -5,7 +5,7 @@ use crate::kernel::Programs;
 use crate::sys::bpf::Plain;
 use anyhow::{Context, Result};
 use bytemuck::Zeroable;
-use egress_common::maps::{Service, Settings, Socket, Stage};
+use egress_common::maps::{REFUSED_PORT, Service, Settings, Socket, Stage};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
@@ -70,5 +70,9 @@ pub fn listen(programs: &Programs, address: IpAddr, kind: SocketType) -> Result<
         net::listen(&socket, BACKLOG)?;
     }
     let port = SocketAddr::try_from(net::getsockname(&socket)?)?.port();
+    if port == REFUSED_PORT {
+        // Nothing could be sent to it. While this socket holds the port, the next gets another.
+        return listen(programs, address, kind);
+    }
     Ok((socket, port))
 }

@@ -345,3 +345,14 @@ fn an_https_record_offers_no_encrypted_hello_and_no_address() {
     assert_eq!(steering(&mut probe), [false, false]);
     probe.expect(format!("connect {UNLISTED_V4}:443"), "EPERM");
 }
+
+/// A refused UDP socket is aimed at port 49151, which the kernel may also pick for the resolver.
+#[test]
+fn the_resolver_works_whichever_port_is_free() {
+    let lab = Lab::with_dns_only();
+    lab.tune_host("ipv4/ip_local_port_range", "49151 49156");
+    for _ in 0..20 {
+        let lookup = ["probe", "resolve", LISTED];
+        lab.guarded(ALLOW_LISTED, lookup).run().assert_stdout_has(LISTED_V4);
+    }
+}
