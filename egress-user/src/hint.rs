@@ -35,12 +35,7 @@ const HANDS_OVER_THE_MACHINE: &[&str] = &[
 
 /// `None` where no flag helps, or where proposing one would be a trap.
 pub fn flag_for(record: &Record) -> Option<String> {
-    let name = record
-        .name
-        .as_deref()
-        .filter(|name| name.parse::<Name>().is_ok_and(|clean| clean.as_str() == *name));
-    // A lookup of `2130706433` must not turn into a rule for an address.
-    let name = name.filter(|name| matches!(url::Host::parse(name), Ok(url::Host::Domain(_))));
+    let name = record.name.as_deref().filter(|name| Name::fit_for_a_rule(name).is_some());
     let address = record.address.filter(|address| Class::of((*address).into()) != Class::Metadata);
     let suffix = if record.protocol == Traffic::Udp { "/udp" } else { "" };
     let on_port = |host: &str| match record.port {

@@ -167,6 +167,13 @@ impl Lab {
         self.cgroup.path()
     }
 
+    /// Gives that cgroup to the ordinary user, as systemd does in a desktop session.
+    pub fn delegate_cgroup(&self) {
+        let list = self.cgroup().join("cgroup.procs");
+        std::os::unix::fs::chown(list, Some(crate::plan::USER_ID), None)
+            .expect("delegate a cgroup");
+    }
+
     /// The cgroups that were made below the lab's.
     pub fn inner_cgroups(&self) -> Vec<PathBuf> {
         cgroup::descendants(self.cgroup())

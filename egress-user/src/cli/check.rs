@@ -68,7 +68,7 @@ impl CheckArgs {
         }
         let runtime = || tokio::runtime::Builder::new_current_thread().build();
         let mut answerer = Answerer {
-            checker: Checker::new(loaded.policy),
+            checker: Checker::new(loaded.policy.build()),
             runtime: (!self.offline).then(runtime).transpose()?,
             json: self.json,
             hints: self.targets.iter().all(|target| target != "-"),

@@ -77,7 +77,7 @@ impl LiveCommand {
                 let added = PolicyArgs { allow, allow_private, listen, ..PolicyArgs::default() }
                     .load(None)?;
                 warn(&added.warnings);
-                change(&sandbox.id()?, &Request::Allow(Box::new(added.policy.text().clone())))
+                change(&sandbox.id()?, &Request::Allow(Box::new(added.policy.to_text())))
             }
             Self::Revoke { sandbox, rules } => {
                 change(&sandbox.id()?, &Request::Revoke(rules.join(",")))
@@ -219,5 +219,5 @@ fn reload(id: &str, mut flags: PolicyArgs) -> Result<()> {
     }
     let loaded = flags.load(home.as_deref()).context("the old policy stays")?;
     warn(&loaded.warnings);
-    change(id, &Request::Reload(Box::new(loaded.policy.text().clone())))
+    change(id, &Request::Reload(Box::new(loaded.policy.to_text())))
 }

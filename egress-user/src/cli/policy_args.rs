@@ -1,8 +1,8 @@
 //! The flags that make up a policy, shared by every command that takes one.
 
-use crate::policy::Policy;
 use crate::policy::paths::PathList;
 use crate::policy::rule::Effect;
+use crate::policy::{Policy, PolicyBuilder};
 use anyhow::Context;
 use std::path::{Path, PathBuf};
 
@@ -43,7 +43,7 @@ pub struct PolicyArgs {
 
 #[derive(Debug)]
 pub struct LoadedPolicy {
-    pub policy: Policy,
+    pub policy: PolicyBuilder,
     /// The policy and list files that were read, as absolute paths.
     pub files: Vec<PathBuf>,
     pub warnings: Vec<String>,
@@ -85,7 +85,7 @@ impl PolicyArgs {
         Ok(LoadedPolicy {
             files: files.collect::<Result<_, _>>().context("cannot find the working directory")?,
             warnings: builder.warnings().iter().map(ToString::to_string).collect(),
-            policy: builder.build(),
+            policy: builder,
         })
     }
 }

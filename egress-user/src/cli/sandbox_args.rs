@@ -68,7 +68,7 @@ impl SandboxArgs {
         home: Option<&Path>,
     ) -> Result<Prepared> {
         let LoadedPolicy { policy, files, warnings } = self.policy.load(home)?;
-        let policy = policy.text().clone();
+        let policy = policy.to_text();
         let directory = std::env::current_dir().context("cannot find the working directory")?;
         let spec = Spec {
             target,

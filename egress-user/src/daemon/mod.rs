@@ -20,6 +20,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// The verifier would otherwise take the processors from the sandbox that is just starting.
+const LOAD_DELAY: Duration = Duration::from_millis(30);
 /// A client sends its request as soon as it has connected.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -69,10 +71,11 @@ fn start_spare(listener: &UnixListener) -> Result<UnixStream> {
     let (near, daemon) = UnixStream::pair()?;
     let waiting = || -> Result<Option<(UnixStream, Option<Programs>)>> {
         process::close_all_but([listener.as_raw_fd(), daemon.as_raw_fd()])?;
+        let wait = |time| wait_readable([Some(listener.as_fd()), Some(daemon.as_fd())], time);
+        let is_quiet = wait(Some(LOAD_DELAY))? == [false; 2];
         // If this fails, the keeper tries again and tells its client why.
-        let programs = Programs::load(Purpose::Command, None).ok();
-        let [_, daemon_has_gone] =
-            wait_readable([Some(listener.as_fd()), Some(daemon.as_fd())], None)?;
+        let programs = is_quiet.then(|| Programs::load(Purpose::Command, None).ok()).flatten();
+        let [_, daemon_has_gone] = wait(None)?;
         if daemon_has_gone {
             return Ok(None);
         }

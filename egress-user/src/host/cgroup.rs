@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -79,6 +79,17 @@ impl Cgroup {
 
     pub fn add(&self, pid: Pid) -> Result<()> {
         self.write("cgroup.procs", &pid.to_string())
+    }
+
+    /// Whether `uid` may move processes about below it, as in a desktop session.
+    pub fn is_delegated_to(&self, uid: u32) -> Result<bool> {
+        let list = self.file("cgroup.procs", OFlags::PATH)?.metadata()?;
+        Ok(list.uid() == uid && list.mode() & 0o200 != 0)
+    }
+
+    /// Lets `uid` bring in processes from a cgroup that is delegated to them.
+    pub fn let_in(&self, uid: u32) -> Result<()> {
+        Ok(fchown(self.file("cgroup.procs", OFlags::RDONLY)?, Some(uid), None)?)
     }
 
     /// The processes in this cgroup and below it.

@@ -26,6 +26,8 @@ const DEVICES: &str = "open_device";
 const SECURITY_HOOKS: [&str; 3] = ["socket_post_create", "unix_stream_connect", "unix_may_send"];
 const BROKER_HOOKS: [&str; 2] = ["connect_unix", "sendmsg_unix"];
 
+/// With more, the largest program alone would set the time.
+const HELPER_THREADS: usize = 3;
 const VERIFIER_LOG_BYTES: usize = 16 << 20;
 const VERIFIER_LINES_SHOWN: usize = 4;
 
@@ -95,18 +97,21 @@ impl Programs {
         names.extend((purpose == Purpose::Command).then_some(DEVICES));
         names.sort_by_key(|name| verifier.size(name));
 
-        // The verifier is most of start-up, so two threads share the work, the largest first.
+        // The verifier is most of start-up, so threads share the work, the largest first.
         let waiting = Mutex::new(names);
         let next = || waiting.lock().ok()?.pop();
         let work = || {
             std::iter::from_fn(next).map(|name| verifier.hook(name, 0)).collect::<Result<Vec<_>>>()
         };
         std::thread::scope(|scope| {
-            let helper = std::thread::Builder::new().spawn_scoped(scope, work)?;
+            let helpers = [(); HELPER_THREADS]
+                .map(|()| std::thread::Builder::new().spawn_scoped(scope, work));
             let (mut hooks, without_lsm) = verifier.unix_hooks(purpose);
-            hooks.extend(work()?);
             let (_, resolver_gate) = verifier.hook(GATE, 0)?;
-            hooks.extend(helper.join().ok().context("a thread panicked")??);
+            hooks.extend(work()?);
+            for helper in helpers {
+                hooks.extend(helper?.join().ok().context("a thread panicked")??);
+            }
             Ok(Self { maps, hooks, resolver_gate, without_lsm })
         })
     }

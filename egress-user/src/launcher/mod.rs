@@ -148,13 +148,13 @@ impl Launch {
         let Prepared { spec, policy, log, warnings, .. } = &mut self.prepared;
         spec.feed = Some(reporter.feed());
         let outputs: Vec<_> = log.iter().map(AsFd::as_fd).chain([workers_end.as_fd()]).collect();
-        let FromKeeper::Created { id } =
+        let FromKeeper::Created { id, is_open } =
             client::start(link, spec.clone(), std::mem::take(policy), &outputs)?
         else {
             bail!("the supervisor made no cgroup");
         };
         drop(workers_end);
-        let cgroup = (!through_daemon).then(|| link.take_descriptor()).transpose()?;
+        let cgroup = is_open.then(|| link.take_descriptor()).transpose()?;
 
         let streams = self.inherited.stand_ins(&self.files)?;
         let init = Init {
@@ -167,7 +167,7 @@ impl Launch {
             through_daemon,
         };
         let mut init = init.spawn(cgroup.as_ref().map(AsFd::as_fd), &self.inherited, &streams)?;
-        if through_daemon {
+        if !is_open {
             link.send(&ToKeeper::Enter(init.pid().as_raw()))?;
         }
         // When one of the two fails, so does the other, with less to say.

@@ -69,12 +69,8 @@ impl Need {
     }
 }
 
-/// The command chose this text, so it counts only if a rule would read it as that one name.
 pub fn name(record: &Record) -> Option<Name> {
-    match record.name.as_deref()?.parse() {
-        Ok(Host::Names(Reach::Exact, name)) => Some(name),
-        _ => None,
-    }
+    Name::fit_for_a_rule(record.name.as_deref()?)
 }
 
 fn suggestion(record: &Record) -> Option<Need> {

@@ -1,6 +1,7 @@
 //! Finds the rules for an address with one probe for each prefix length in use.
 
 use super::PortTable;
+use super::citation::Citation;
 use super::network::Network;
 use super::rule::{Host, Rule};
 use super::table::{Run, TablePool};
@@ -13,8 +14,7 @@ use std::sync::Arc;
 struct Node {
     /// Joined with the tables of all prefixes that cover this one.
     table: Arc<PortTable>,
-    /// Positions in the policy's rules.
-    rules: Vec<usize>,
+    rules: Vec<Citation>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,13 +38,13 @@ impl AddressIndex {
         // the longest match for an IPv4 address.
         let mut grouped = BTreeMap::from([(Network::ALL_V6, vec![]), (Network::ALL_V4, vec![])]);
         let mut for_anyone = Vec::new();
-        for (position, rule) in rules.iter().enumerate().filter(|(_, rule)| wanted(rule)) {
+        for rule in rules.iter().filter(|rule| wanted(rule)) {
             if matches!(rule.host, Host::Public | Host::Inside | Host::AnyPeer) {
                 shared.extend(rule.runs());
-                for_anyone.push(position);
+                for_anyone.push(Citation::of(rule, pool));
             }
             for network in rule.networks() {
-                grouped.entry(network).or_default().push(position);
+                grouped.entry(network).or_default().push(Citation::of(rule, pool));
             }
         }
         let anywhere = Node { table: pool.share(PortTable::from_runs(&shared)), rules: for_anyone };
@@ -53,7 +53,7 @@ impl AddressIndex {
         // In this order a prefix comes after all that cover it, and before all others that hold
         // its first address.
         for (network, own) in grouped {
-            let runs: Vec<_> = own.iter().flat_map(|position| rules[*position].runs()).collect();
+            let runs: Vec<_> = own.iter().flat_map(|rule: &Citation| rule.table().runs()).collect();
             let table = pool.share(PortTable::from_runs(&runs).union(index.table(network.first())));
             index.prefix_lens[usize::from(network.first().is_v4())].insert(network.prefix_len());
             index.nodes.insert(network, Node { table, rules: own });
@@ -75,14 +75,13 @@ impl AddressIndex {
         nodes.map(|(network, node)| (network.first(), network.prefix_len(), node.table.clone()))
     }
 
-    /// The positions of the rules that cover `address`, in groups with one prefix each, the
-    /// longest first.
+    /// The rules that cover `address`, in groups with one prefix each, the longest first.
     pub fn rules(
         &self,
         address: Option<Address>,
-    ) -> impl Iterator<Item = impl Iterator<Item = usize>> {
+    ) -> impl Iterator<Item = impl Iterator<Item = &Citation>> {
         let covering = address.into_iter().flat_map(|address| self.covering(address));
-        covering.chain([&self.anywhere]).map(|node| node.rules.iter().copied())
+        covering.chain([&self.anywhere]).map(|node| node.rules.iter())
     }
 
     fn covering(&self, address: Address) -> impl Iterator<Item = &Node> {

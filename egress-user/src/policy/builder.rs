@@ -63,7 +63,14 @@ impl PolicyBuilder {
     }
 
     pub fn build(self) -> Policy {
-        Policy::compile(self.rules, self.text)
+        Policy::compile(&self.rules, self.to_text())
+    }
+
+    /// For a process that only passes the policy on, and so needs no index.
+    pub(crate) fn to_text(&self) -> PolicyText {
+        let mut text = self.text.clone();
+        self.rules.iter().for_each(|rule| text.list_mut(rule.effect).push(rule.to_string()));
+        text
     }
 
     pub(crate) fn with(mut self, effect: Effect, rules: &str) -> Result<Self, PolicyError> {

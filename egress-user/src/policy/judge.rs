@@ -1,5 +1,6 @@
 //! Gathers the facts about a connection or a lookup for [`Facts::decide`], and names the rule.
 
+use super::citation::Citation;
 use super::rule::everywhere;
 use super::{Name, Policy, PortTable};
 use egress_common::{Access, Address, Class, Decision, Facts, Port, Reason};
@@ -101,28 +102,9 @@ impl Policy {
     ) -> Option<&str> {
         let address = address.map(Address::judged);
         let mut by_name = name.into_iter().flat_map(|name| self.names.rules(name));
-        let position =
-            by_name.find_map(|group| self.narrowest(group, port, kinds)).or_else(|| {
-                let mut groups = self.addresses.rules(address).chain(self.peers.rules(address));
-                groups.find_map(|group| self.narrowest(group, port, kinds))
-            })?;
-        Some(self.spelling(position))
-    }
-
-    fn narrowest(
-        &self,
-        positions: impl Iterator<Item = usize>,
-        port: Option<Port>,
-        kinds: Access,
-    ) -> Option<usize> {
-        let covering = positions.filter(|position| {
-            let rule = &self.rules[*position];
-            rule.port_spans().any(|span| port.is_none_or(|port| span.contains(&port)))
-                && kinds.intersects(rule.kind())
-        });
-        covering.min_by_key(|position| {
-            let spans = self.rules[*position].port_spans();
-            spans.map(|span| span.end().index() - span.start().index() + 1).sum::<u32>()
+        by_name.find_map(|group| Citation::narrowest(group, port, kinds)).or_else(|| {
+            let mut groups = self.addresses.rules(address).chain(self.peers.rules(address));
+            groups.find_map(|group| Citation::narrowest(group, port, kinds))
         })
     }
 

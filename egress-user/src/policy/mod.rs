@@ -2,6 +2,7 @@
 
 mod address_index;
 mod builder;
+mod citation;
 #[cfg(feature = "enforce")]
 pub(crate) mod document;
 mod error;
@@ -34,7 +35,7 @@ use address_index::AddressIndex;
 use egress_common::{Access, Address};
 use name_index::NameIndex;
 use paths::PathList;
-use rule::{Effect, Host, Reach, Rule};
+use rule::{Effect, Host, Rule};
 use std::sync::Arc;
 use table::TablePool;
 
@@ -44,9 +45,6 @@ const EFFECTS: [Effect; 4] = [Effect::Allow, Effect::Deny, Effect::AllowPrivate,
 #[derive(Clone, Debug)]
 pub struct Policy {
     text: PolicyText,
-    rules: Vec<Rule>,
-    /// For each rule, where its spelling is in its list in `text`.
-    spellings: Vec<usize>,
     names: NameIndex,
     addresses: AddressIndex,
     /// The `listen` rules.
@@ -85,34 +83,22 @@ impl Policy {
         &self.text
     }
 
-    fn compile(rules: Vec<Rule>, mut text: PolicyText) -> Self {
-        let mut spellings = Vec::with_capacity(rules.len());
-        let mut shared = Vec::new();
-        for rule in &rules {
-            let list = text.list_mut(rule.effect);
-            spellings.push(list.len());
-            list.push(rule.to_string());
-            if let (Effect::Deny, Host::Names(..)) = (rule.effect, &rule.host) {
-                shared.extend(rule.port_spans().map(|ports| (ports, Access::NAMES_DENIED)));
-            }
-        }
+    fn compile(rules: &[Rule], text: PolicyText) -> Self {
+        let denies_names =
+            |rule: &&Rule| matches!((rule.effect, &rule.host), (Effect::Deny, Host::Names(..)));
+        let spans = rules.iter().filter(denies_names).flat_map(Rule::port_spans);
+        let mut shared: Vec<_> = spans.map(|ports| (ports, Access::NAMES_DENIED)).collect();
         if text.audit {
             shared.extend(rule::everywhere(Access::AUDIT));
         }
         let pool = &mut TablePool::default();
         let listens = |rule: &Rule| rule.effect == Effect::Listen;
         Self {
-            names: NameIndex::new(&rules, pool),
-            addresses: AddressIndex::new(&rules, |rule| !listens(rule), shared, pool),
-            peers: AddressIndex::new(&rules, listens, Vec::new(), pool),
+            names: NameIndex::new(rules, pool),
+            addresses: AddressIndex::new(rules, |rule| !listens(rule), shared, pool),
+            peers: AddressIndex::new(rules, listens, Vec::new(), pool),
             text,
-            rules,
-            spellings,
         }
-    }
-
-    fn spelling(&self, position: usize) -> &str {
-        &self.text.list(self.rules[position].effect)[self.spellings[position]]
     }
 }
 
@@ -146,12 +132,6 @@ impl Policy {
 
     /// The names that allow rules list exactly, each once.
     pub fn exact_names(&self) -> impl Iterator<Item = &Name> {
-        let mut seen = std::collections::HashSet::new();
-        self.rules.iter().filter_map(move |rule| match &rule.host {
-            Host::Names(Reach::Exact, name) if rule.effect != Effect::Deny => {
-                seen.insert(name).then_some(name)
-            }
-            _ => None,
-        })
+        self.names.exact()
     }
 }

@@ -36,6 +36,21 @@ impl Name {
         &self.0
     }
 
+    pub(super) fn shared_text(&self) -> Arc<str> {
+        self.0.clone()
+    }
+
+    /// For text that a sandbox chose: the name, if a rule would read it as that one name. To a
+    /// rule, `10.0.0.1` is an address and `.example.com` a wildcard.
+    #[cfg(feature = "enforce")]
+    pub(crate) fn fit_for_a_rule(text: &str) -> Option<Self> {
+        use super::rule::{Host, Reach};
+        match text.parse() {
+            Ok(Host::Names(Reach::Exact, name)) if name.as_str() == text => Some(name),
+            _ => None,
+        }
+    }
+
     /// The names above this one, nearest first: `b.c` and `c` for `a.b.c`.
     pub(crate) fn ancestors(&self) -> impl Iterator<Item = &str> {
         self.0.match_indices('.').map(|(dot, _)| &self.0[dot + 1..])

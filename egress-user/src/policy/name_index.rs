@@ -1,5 +1,6 @@
 //! Finds the rules for a name with one probe a label.
 
+use super::citation::Citation;
 use super::rule::{Depth, Host, Reach, Rule};
 use super::table::TablePool;
 use super::{Name, PortTable};
@@ -21,9 +22,8 @@ pub enum DeniedName {
 struct Node {
     /// Indexed by [`Depth`].
     tables: [Arc<PortTable>; 3],
-    /// Positions in the policy's rules, the narrowest pattern first. Most names have one rule,
-    /// and holding it here saves a cache miss in a long list.
-    rules: SmallVec<[(Reach, usize); 1]>,
+    /// The narrowest pattern first. Most names have one rule.
+    rules: SmallVec<[(Reach, Citation); 1]>,
 }
 
 impl Node {
@@ -44,17 +44,23 @@ impl NameIndex {
         let blank = Node { tables: Default::default(), rules: SmallVec::new() };
         let mut nodes: HashMap<Name, Node> = HashMap::default();
         nodes.reserve(rules.iter().filter(|rule| matches!(rule.host, Host::Names(..))).count());
-        for (position, rule) in rules.iter().enumerate() {
+        for rule in rules {
             if let Host::Names(reach, name) = &rule.host {
                 let node = nodes.entry(name.clone()).or_insert_with(|| blank.clone());
-                node.rules.push((*reach, position));
+                node.rules.push((*reach, Citation::of(rule, pool)));
             }
         }
         for node in nodes.values_mut() {
-            node.rules.sort_unstable();
+            node.rules.sort_by_key(|(reach, _)| *reach);
             node.tables = [Depth::Same, Depth::OneLabel, Depth::Deeper].map(|depth| {
                 let covering = node.rules.iter().filter(|(reach, _)| reach.covers(depth));
-                pool.of_runs(covering.flat_map(|(_, position)| rules[*position].runs()))
+                let mut tables = covering.map(|(_, rule)| rule.table());
+                match (tables.next(), tables.clone().next()) {
+                    (Some(only), None) => only.clone(),
+                    (first, _) => {
+                        pool.of_runs(first.into_iter().chain(tables).flat_map(|table| table.runs()))
+                    }
+                }
             });
         }
         Self(nodes)
@@ -69,15 +75,26 @@ impl NameIndex {
         self.tables(name).cloned().reduce(|all, next| all.union(&next).into()).unwrap_or_default()
     }
 
-    /// The positions of the rules that cover `name`, in groups with one pattern each, the
-    /// narrowest first.
-    pub fn rules(&self, name: &Name) -> impl Iterator<Item = impl Iterator<Item = usize>> {
+    /// The rules that cover `name`, in groups with one pattern each, the narrowest first.
+    pub fn rules<'a>(
+        &'a self,
+        name: &Name,
+    ) -> impl Iterator<Item = impl Iterator<Item = &'a Citation>> {
         self.nodes(name).flat_map(|(node, depth)| {
             let groups = node.rules.chunk_by(|a, b| a.0 == b.0);
             groups
                 .filter(move |group| group[0].0.covers(depth))
-                .map(|group| group.iter().map(|(_, position)| *position))
+                .map(|group| group.iter().map(|(_, rule)| rule))
         })
+    }
+
+    /// The names that allow rules list exactly.
+    pub fn exact(&self) -> impl Iterator<Item = &Name> {
+        let allows = |(reach, rule): &(Reach, Citation)| {
+            *reach == Reach::Exact
+                && rule.table().runs().any(|(_, access)| access.contains(Access::LISTED))
+        };
+        self.0.iter().filter(move |(_, node)| node.rules.iter().any(allows)).map(|(name, _)| name)
     }
 
     pub fn denied(&self) -> impl Iterator<Item = DeniedName> {
@@ -102,7 +119,7 @@ impl NameIndex {
         })
     }
 
-    fn nodes(&self, name: &Name) -> impl Iterator<Item = (&Node, Depth)> {
+    fn nodes<'a>(&'a self, name: &Name) -> impl Iterator<Item = (&'a Node, Depth)> {
         let depths =
             [Depth::Same, Depth::OneLabel].into_iter().chain(std::iter::repeat(Depth::Deeper));
         let names = std::iter::once(name.as_str()).chain(name.ancestors());

@@ -56,6 +56,16 @@ impl Seat {
         Ok((Cgroup::create(&path)?, parent))
     }
 
+    /// Lets the client start a process in `cgroup`, if the kernel will have that: moving one there
+    /// waits for every processor, which takes longer than all the rest of a start.
+    fn open_to_client(&self, cgroup: &Cgroup, parent: &Cgroup) -> Result<bool> {
+        match self.client.uid() {
+            0 => Ok(true),
+            uid if parent.is_delegated_to(uid)? => cgroup.let_in(uid).map(|()| true),
+            _ => Ok(false),
+        }
+    }
+
     /// The worker sends what the sandbox asks it to, so it gets no more reach than the client has:
     /// the same network, and for an ordinary user the same uid and cgroup, by which firewalls go.
     fn placement(&self, parent: Cgroup) -> Result<Placement> {
@@ -106,11 +116,12 @@ pub fn keep(
         Err(error) => return seat.entry.remove().and(Err(error)),
     };
     let kept = (|| {
-        let (id, is_root) = (seat.entry.id.clone(), seat.client.uid() == 0);
+        let id = seat.entry.id.clone();
+        let is_open = seat.open_to_client(&cgroup, &parent)?;
         // The launcher builds the command's namespaces while the programs load.
         link.send_with(
-            &FromKeeper::Created { id: id.clone() },
-            is_root.then(|| cgroup.as_fd()).as_slice(),
+            &FromKeeper::Created { id: id.clone(), is_open },
+            is_open.then(|| cgroup.as_fd()).as_slice(),
         )?;
         let programs = loaded.map_or_else(|| Programs::load(Purpose::Command, None), Ok)?;
         let post = Post::open(
@@ -125,7 +136,7 @@ pub fn keep(
         let mut worker = WorkerProcess::start(&post)?;
         super::devices::allow_harmless(&post.programs.maps, post.spec.terminal)?;
         post.programs.attach(&cgroup)?;
-        if !is_root {
+        if !is_open {
             let Some(ToKeeper::Enter(child)) = link.receive()? else {
                 bail!("no process was given")
             };

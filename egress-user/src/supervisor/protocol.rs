@@ -87,7 +87,7 @@ pub enum Feed {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToKeeper {
     Start(Box<Spec>, Box<PolicyText>),
-    /// Moves this child of the sender into the cgroup. Root starts its child there instead.
+    /// Moves this child of the sender into a cgroup that is not open to it.
     Enter(i32),
     Freeze(bool),
     Exit(i32),
@@ -95,9 +95,10 @@ pub enum ToKeeper {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromKeeper {
-    /// For root, the cgroup comes with the message.
     Created {
         id: String,
+        /// The sender can start its child in the cgroup, which comes with the message.
+        is_open: bool,
     },
     /// Enforcement is on.
     Ready {

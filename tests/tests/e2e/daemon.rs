@@ -70,6 +70,21 @@ fn an_ordinary_user_runs_a_command_with_no_sudo() {
 }
 
 #[test]
+fn in_a_cgroup_of_the_users_own_the_command_is_held_as_well() {
+    let lab = Lab::new();
+    lab.delegate_cgroup();
+    let _daemon = start_daemon(&lab, &[]);
+    let mut probe = users_run(&lab, &["probe"]).probe();
+    let leave = format!("append-file {}/cgroup.procs 0", lab.cgroup().display());
+    lab.bare(["probe"]).user(User::Ordinary).probe().expect(&leave, "ok");
+    probe.expect_refusal(&leave);
+    probe.expect("get listed.example:80", "200");
+    probe.expect(format!("echo {UNLISTED_V4}:7000"), "EPERM");
+    probe.finish().assert_success();
+    assert_nothing_left(&lab);
+}
+
+#[test]
 fn a_user_controls_their_own_sandbox_and_nobody_elses() {
     let lab = Lab::new();
     let _daemon = start_daemon(&lab, &[]);

@@ -121,8 +121,6 @@ impl Gate {
 
     fn put_question(&self, worker: &Worker, name: &Name, asker: &Process) -> Option<Held> {
         let now = Instant::now();
-        // As a rule, `10.0.0.1` or `2130706433` would be an address.
-        let is_a_name = matches!(url::Host::parse(name.as_str()), Ok(url::Host::Domain(_)));
         let is_refused = self
             .refused
             .borrow_mut()
@@ -130,7 +128,7 @@ impl Gate {
             .is_some_and(|until| until.is_none_or(|until| until > now));
         let mut asked = self.asked.borrow_mut();
         asked.retain(|at| *at + MINUTE > now);
-        if !is_a_name
+        if Name::fit_for_a_rule(name.as_str()).is_none()
             || is_refused
             || asked.len() >= MAX_QUESTIONS_A_MINUTE
             || self.pending.borrow().len() >= MAX_PENDING

@@ -13,6 +13,8 @@ use crate::table::{Bound, Table};
 
 pub const TITLE: &str = "Start-up";
 const THROUGH_DAEMON: &str = "egress, with its daemon";
+/// As in a desktop session, the user owns the cgroup that they run in.
+const DELEGATED: &str = "egress, daemon, own cgroup";
 /// Lets what the last command left to do, such as the daemon's next spare, get done.
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -57,6 +59,11 @@ pub fn beside_peers(run: &mut Run) {
                 start_daemon(site);
                 egress_run("")
             }),
+            Starter::new(DELEGATED, User::Ordinary, |site| {
+                site.lab.delegate_cgroup();
+                start_daemon(site);
+                egress_run("")
+            }),
         ],
         Kind::SandboxRuntime => vec![Starter::new(kind, User::Root, |site| {
             contender::sandbox_runtime(site, run.options).join(" ")
@@ -69,6 +76,8 @@ pub fn beside_peers(run: &mut Run) {
         super::millis(each.shell.time(&each.command))
     });
     table.ratio_target(&Kind::Egress, &Kind::SandboxRuntime, Bound::AtMost(0.1));
-    table.ratio_target(&THROUGH_DAEMON, &Kind::SandboxRuntime, Bound::AtMost(0.025));
+    for label in [THROUGH_DAEMON, DELEGATED] {
+        table.ratio_target(&label, &Kind::SandboxRuntime, Bound::AtMost(0.025));
+    }
     run.publish(table);
 }
