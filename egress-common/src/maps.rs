@@ -37,15 +37,24 @@ pub struct Settings {
     pub stamp: u32,
     /// Each [`Service`]'s port number on IPv6 and on IPv4, or zero.
     pub service_ports: [[u16; 2]; 3],
+    pub _padding: u32,
+    /// As much of [`Counters::lost`] as the log has been told, kept here for the next worker.
+    pub reported: Lost,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Lost {
+    /// Events that found the ring buffer full.
+    pub events: u64,
+    /// How many of those were refusals.
+    pub refusals: u64,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Counters {
-    /// Events that found the ring buffer full.
-    pub lost: u64,
-    /// How many of those were refusals.
-    pub lost_refusals: u64,
+    pub lost: Lost,
     pub last_wakeup: u64,
 }
 

@@ -2,7 +2,8 @@
 //!
 //! A connection meets them in this order: `create` vets the kind of socket, `dial` decides the
 //! destination, `outbound` holds every packet to that decision, and `tls` reads the name.
-//! `inbound`, `unix` and `device` shut the other ways. A step that fails gives `None`, and that denies.
+//! `inbound`, `unix`, `device` and `pinned` shut the other ways. A step that fails gives `None`,
+//! and that denies.
 
 #![no_std]
 #![no_main]
@@ -15,6 +16,7 @@ mod inbound;
 mod maps;
 mod outbound;
 mod packet;
+mod pinned;
 mod report;
 mod rules;
 #[allow(unsafe_code)]
@@ -27,6 +29,7 @@ use aya_ebpf::macros::{
 };
 use aya_ebpf::programs::{DeviceContext, LsmContext, SkBuffContext, SockAddrContext, SockContext};
 use dial::Call;
+use sys::security::Entry;
 use sys::{AddressCall, NewSocket, Skb, UnixCall};
 
 const V4: bool = true;
@@ -119,6 +122,22 @@ fn unix_stream_connect(context: LsmContext) -> i32 {
 #[lsm_cgroup(hook = "unix_may_send")]
 fn unix_may_send(context: LsmContext) -> i32 {
     verdict(sys::security::datagram_peer(&context).and_then(unix::reach))
+}
+
+#[lsm_cgroup(hook = "inode_unlink")]
+fn inode_unlink(context: LsmContext) -> i32 {
+    verdict(pinned::take_away(Entry::argument(&context, 1)))
+}
+
+#[lsm_cgroup(hook = "inode_rmdir")]
+fn inode_rmdir(context: LsmContext) -> i32 {
+    verdict(pinned::take_away(Entry::argument(&context, 1)))
+}
+
+#[lsm_cgroup(hook = "inode_rename")]
+fn inode_rename(context: LsmContext) -> i32 {
+    let (from, to) = (Entry::argument(&context, 1), Entry::argument(&context, 3));
+    verdict(pinned::take_away(from).and_then(|()| pinned::take_away(to)))
 }
 
 // aya has no section for these two. The loader knows them by name.

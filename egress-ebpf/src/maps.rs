@@ -1,6 +1,6 @@
 //! The maps. Their keys and values are described in `egress_common::maps`.
 
-use crate::sys::map::{Array, Hash, LruHash, Ring, SocketStorage, Trie};
+use crate::sys::map::{Array, Hash, InodeStorage, LruHash, Ring, SocketStorage, Trie};
 use aya_ebpf::macros::btf_map;
 use egress_common::maps::{
     AddressEntry, AddressKey, Broker, Caller, Counters, DeniedNames, Device, Endpoint, NameKey,
@@ -47,3 +47,6 @@ pub static UNIX_ALLOWED: Hash<u64, u32, 256> = Hash::new();
 /// The character devices that may be opened.
 #[btf_map]
 pub static DEVICES: Hash<Device, u32, 64> = Hash::new();
+/// Present on each file and folder that must stay where it is.
+#[btf_map]
+pub static PINNED: InodeStorage = InodeStorage::new();

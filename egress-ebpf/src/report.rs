@@ -72,7 +72,7 @@ pub fn deliver(event: &mut Event, name_len: u8) {
     }
     let has_room = waiting < EVENT_BYTES as u64 - RESERVED_BYTES;
     if !(has_room && EVENTS.output(event, name_len, due || waiting > RESERVED_BYTES)) {
-        sys::add(&mut counters.lost, 1);
-        sys::add(&mut counters.lost_refusals, u64::from(!event.passed()));
+        sys::add(&mut counters.lost.events, 1);
+        sys::add(&mut counters.lost.refusals, u64::from(!event.passed()));
     }
 }

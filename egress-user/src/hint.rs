@@ -45,6 +45,7 @@ pub fn flag_for(record: &Record) -> Option<String> {
     let endpoint =
         |address: IpAddr| Some(format!("{}{suffix}", SocketAddr::new(address, record.port?)));
     match record.reason {
+        _ if record.approval_page => None,
         Reason::NotListed | Reason::NameMismatch if record.nameless && name.is_some() => {
             let private = if Class::of(address?.into()) == Class::Public { "" } else { "-private" };
             Some(format!("--allow{private} {}:{}/raw", name?, record.port?))
@@ -134,6 +135,7 @@ fn target(record: &Record) -> String {
 
 fn remark(record: &Record) -> Option<String> {
     Some(match record.reason {
+        _ if record.approval_page => "it is the page on which a person approves".to_owned(),
         Reason::DeniedByRule => format!("--deny {}", Printable(record.rule.as_ref()?)),
         Reason::Metadata => "it hands out this machine's cloud credentials".to_owned(),
         Reason::Expired => "the program must look the name up again".to_owned(),

@@ -67,6 +67,9 @@ pub struct Record {
     /// A peer outside was connecting in.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inbound: bool,
+    /// It went to the page of `--ask`, which no rule opens.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub approval_page: bool,
 }
 
 impl Record {

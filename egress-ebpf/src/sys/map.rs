@@ -1,6 +1,7 @@
 //! Map definitions. aya's own cannot set the flags, take the sockets or use the keys that are
 //! needed here.
 
+use super::security::Inode;
 use super::{SocketHandle, helper};
 use aya_ebpf::bindings::{
     BPF_F_CLONE, BPF_F_NO_PREALLOC, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP,
@@ -34,6 +35,7 @@ pub type LruHash<K, V, const N: usize> = Map<K, V, { kind::BPF_MAP_TYPE_LRU_HASH
 pub type Trie<K, V> =
     Map<Prefixed<K>, V, { kind::BPF_MAP_TYPE_LPM_TRIE as usize }, TRIE_ENTRIES, ON_DEMAND>;
 pub type SocketStorage<V> = Map<i32, V, { kind::BPF_MAP_TYPE_SK_STORAGE as usize }, 0, INHERITED>;
+pub type InodeStorage = Map<i32, u32, { kind::BPF_MAP_TYPE_INODE_STORAGE as usize }, 0, ON_DEMAND>;
 pub type Ring = Map<(), (), { kind::BPF_MAP_TYPE_RINGBUF as usize }, EVENT_BYTES, 0>;
 
 impl<K, V, const A: usize, const B: usize, const C: usize> Map<K, V, A, B, C> {
@@ -118,6 +120,14 @@ impl<V> SocketStorage<V> {
                 .cast::<V>()
                 .as_mut()
         }
+    }
+}
+
+impl InodeStorage {
+    #[inline(always)]
+    pub fn holds(&self, inode: Inode) -> bool {
+        // SAFETY: verified.
+        !unsafe { helper::bpf_inode_storage_get(self.as_ptr(), inode.0, null_mut(), 0) }.is_null()
     }
 }
 

@@ -7,6 +7,8 @@ use core::ffi::c_void;
 /// The offset of `sk` in `struct socket`. The verifier checks the type of what is read there, so
 /// on a kernel that has moved it the program does not load.
 const SK_OFFSET: usize = 24;
+/// The offset of `d_inode` in `struct dentry`, on the same terms.
+const INODE_OFFSET: usize = 48;
 
 /// The arguments of `socket_post_create`.
 pub struct CreatedSocket(LsmContext);
@@ -36,6 +38,28 @@ impl CreatedSocket {
     #[inline(always)]
     pub fn is_the_kernels(&self) -> bool {
         self.0.arg::<i32>(4) != 0
+    }
+}
+
+/// A name in a folder: the kernel's `struct dentry`.
+#[derive(Clone, Copy)]
+pub struct Entry(*const c_void);
+
+#[derive(Clone, Copy)]
+pub struct Inode(pub(super) *mut c_void);
+
+impl Entry {
+    #[inline(always)]
+    pub fn argument(context: &LsmContext, index: usize) -> Self {
+        Self(context.arg(index))
+    }
+
+    /// `None` if nothing has the name yet.
+    #[inline(always)]
+    pub fn inode(self) -> Option<Inode> {
+        // SAFETY: verified against the kernel's own description of the structure.
+        let inode = unsafe { self.0.byte_add(INODE_OFFSET).cast::<*mut c_void>().read() };
+        (!inode.is_null()).then_some(Inode(inode))
     }
 }
 

@@ -182,6 +182,7 @@ fn flag_to_allow(violation: &Violation) -> Option<String> {
         command: None,
         nameless: false,
         inbound: false,
+        approval_page: false,
     })
 }
 

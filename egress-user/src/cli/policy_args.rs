@@ -6,11 +6,25 @@ use crate::policy::{Policy, PolicyBuilder};
 use anyhow::Context;
 use std::path::{Path, PathBuf};
 
+const RULES: &str = "\
+Let traffic out. Repeat the flag, or put commas between rules. A rule is a host:
+
+example.com: that name only
+
+*.example.com: one more label. With **. one or more; with a dot alone the name itself too
+
+192.0.2.7, 10.1.0.0/16, [fd00::1], localhost: those addresses, even internal ones
+
+@public: every public host. @self: what listens inside the sandbox. @github: see `egress presets`
+
+Ports may follow the host: :22, :8000-8100, :*, :123/udp, or :443/raw for no check of the name. \
+With none, a rule opens TCP 80 and 443, and a deny rule shuts every port.";
+
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, serde::Serialize, serde::Deserialize)]
 #[command(next_help_heading = "Policy")]
 pub struct PolicyArgs {
     /// Let traffic out: example.com, *.example.com, 10.1.0.0/16:5432, @github, @public, @self
-    #[arg(long, value_name = "RULE")]
+    #[arg(long, value_name = "RULE", long_help = RULES)]
     pub allow: Vec<String>,
     /// Refuse this, whatever allows it
     #[arg(long, value_name = "RULE")]

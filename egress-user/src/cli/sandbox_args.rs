@@ -34,7 +34,7 @@ pub struct SandboxArgs {
 
 /// The flags with their files read and opened.
 pub struct Prepared {
-    /// Its resolver settings, terminal and feed are still to be filled in.
+    /// Its resolver settings, terminal, pinned files and feed are still to be filled in.
     pub spec: Spec,
     pub policy: PolicyText,
     pub log: Option<File>,
@@ -67,6 +67,10 @@ impl SandboxArgs {
         owner: u32,
         home: Option<&Path>,
     ) -> Result<Prepared> {
+        ensure!(
+            self.log.as_deref() != Some(Path::new("-")),
+            "--log -: name a file, or /dev/stderr"
+        );
         let LoadedPolicy { policy, files, warnings } = self.policy.load(home)?;
         let policy = policy.to_text();
         let directory = std::env::current_dir().context("cannot find the working directory")?;
@@ -82,6 +86,7 @@ impl SandboxArgs {
                 .map(|path| unix_server(path))
                 .collect::<Result<_>>()?,
             terminal: None,
+            pinned: Vec::new(),
             log: self.log.as_ref().map(|log| directory.join(log)),
             feed: None,
             ask_timeout: self.ask.then_some(self.ask_timeout),

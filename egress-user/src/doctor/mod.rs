@@ -78,7 +78,8 @@ pub fn run() -> Result<ExitCode> {
 fn load() -> Result<()> {
     if Programs::load(Purpose::Command, None)?.without_lsm.is_some() {
         note(
-            "no BPF security hooks: connecting is slower, and `attach` cannot shut unix sockets. \
+            "no BPF security hooks: connecting can be slower, `attach` cannot shut unix sockets, \
+             and under @self a replaced policy or log is noticed but not prevented. \
              To get them, add `bpf` to the kernel's `lsm=` option and reboot",
         );
     }

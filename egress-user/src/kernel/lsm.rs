@@ -1,4 +1,4 @@
-//! The BPF security module, which the programs for unix sockets need.
+//! The BPF security module, which the programs for unix sockets and pinned files need.
 
 use crate::registry;
 use anyhow::{Context, Result, ensure};

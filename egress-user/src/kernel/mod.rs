@@ -4,6 +4,7 @@ mod lsm;
 mod maps;
 mod programs;
 mod rulebook;
+mod verifier;
 
 pub use maps::{Maps, Single};
 pub use programs::{Attachment, Programs, Purpose};

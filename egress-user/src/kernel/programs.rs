@@ -3,14 +3,14 @@
 //! This is aya's loader less the steps that would double start-up: it reads the kernel's BTF and
 //! probes for features on every run, and its links would end enforcement with the process.
 
-use super::{Maps, lsm};
+use super::Maps;
+use super::verifier::{BROKER_HOOKS, Hook, NEEDS, PIN_HOOKS, SOCKET_HOOKS, Verifier, refused};
 use crate::host::cgroup::Cgroup;
-use crate::sys::bpf::{self, Load};
-use anyhow::{Context, Result, anyhow, bail};
-use aya::maps::MapData;
+use crate::sys::bpf;
+use anyhow::{Context, Result};
+use aya::maps::{InodeStorage, MapData};
+use aya_obj::Object;
 use aya_obj::btf::BtfFeatures;
-use aya_obj::generated::{bpf_attach_type, bpf_prog_type};
-use aya_obj::{Object, ProgramSection};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -23,18 +23,17 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("egress.bpf.o");
 
 const GATE: &str = "resolver_gate";
 const DEVICES: &str = "open_device";
-const SECURITY_HOOKS: [&str; 3] = ["socket_post_create", "unix_stream_connect", "unix_may_send"];
-const BROKER_HOOKS: [&str; 2] = ["connect_unix", "sendmsg_unix"];
+/// Only a kernel that is built with the BPF security module has this kind of map.
+const PINNED: &str = "PINNED";
 
 /// With more, the largest program alone would set the time.
 const HELPER_THREADS: usize = 3;
-const VERIFIER_LOG_BYTES: usize = 16 << 20;
-const VERIFIER_LINES_SHOWN: usize = 4;
 
 pub struct Programs {
     pub maps: Maps,
-    /// Each with its attach type.
-    hooks: Vec<(u32, OwnedFd)>,
+    hooks: Vec<Hook>,
+    /// Empty where the kernel refuses them.
+    pin_hooks: Vec<Hook>,
     resolver_gate: OwnedFd,
     /// Why the security hooks are not among the programs, if they are not.
     pub without_lsm: Option<String>,
@@ -76,56 +75,80 @@ impl Programs {
             }
             Ok((name.clone(), map.fd().as_fd().try_clone_to_owned()?))
         };
-        let mut maps = Maps(definitions.iter().map(create).collect::<Result<_>>().context(NEEDS)?);
+        let (optional, needed): (Vec<_>, Vec<_>) =
+            definitions.iter().partition(|(name, _)| *name == PINNED);
+        let mut maps = Maps(needed.into_iter().map(create).collect::<Result<_>>().context(NEEDS)?);
+        maps.0.extend(optional.into_iter().flat_map(create));
         maps.0.extend(earlier.into_iter().flat_map(Attachment::reopen_maps));
         let code = object.functions.keys().map(|(section, _)| *section).collect();
-        let numbered =
-            maps.0.iter().map(|(name, fd)| (name.as_str(), fd.as_raw_fd(), &definitions[name]));
+        // The verifier refuses a program that uses a missing map.
+        let number = |name| maps.0.get(name).map_or(-1, AsRawFd::as_raw_fd);
+        let numbered = definitions.iter().map(|(name, map)| (name.as_str(), number(name), map));
         object.relocate_maps(numbered, &code)?;
         object.relocate_calls(&code)?;
 
         let verifier = Verifier { object: &object, btf: btf.as_fd() };
-        let is_set_apart = |name: &&str| {
-            [GATE, DEVICES]
-                .iter()
-                .chain(&SECURITY_HOOKS)
-                .chain(&BROKER_HOOKS)
-                .any(|other| other == name)
-        };
-        let mut names: Vec<_> =
-            object.programs.keys().map(String::as_str).filter(|name| !is_set_apart(name)).collect();
-        names.extend((purpose == Purpose::Command).then_some(DEVICES));
+        let set_apart = [&[GATE, DEVICES][..], &SOCKET_HOOKS, &PIN_HOOKS, &BROKER_HOOKS].concat();
+        let mut names: Vec<_> = object
+            .programs
+            .keys()
+            .map(String::as_str)
+            .filter(|name| !set_apart.contains(name))
+            .collect();
+        let is_command = purpose == Purpose::Command;
+        names.extend(is_command.then_some(DEVICES));
         names.sort_by_key(|name| verifier.size(name));
 
         // The verifier is most of start-up, so threads share the work, the largest first.
         let waiting = Mutex::new(names);
         let next = || waiting.lock().ok()?.pop();
-        let work = || {
-            std::iter::from_fn(next).map(|name| verifier.hook(name, 0)).collect::<Result<Vec<_>>>()
-        };
+        let work =
+            || std::iter::from_fn(next).map(|name| verifier.hook(name)).collect::<Result<Vec<_>>>();
         std::thread::scope(|scope| {
             let helpers = [(); HELPER_THREADS]
                 .map(|()| std::thread::Builder::new().spawn_scoped(scope, work));
-            let (mut hooks, without_lsm) = verifier.unix_hooks(purpose);
-            let (_, resolver_gate) = verifier.hook(GATE, 0)?;
+            let (mut hooks, pin_hooks, without_lsm) = match verifier.security_hooks(&SOCKET_HOOKS) {
+                Ok(hooks) => {
+                    let pin_hooks = is_command.then(|| verifier.security_hooks(&PIN_HOOKS).ok());
+                    (hooks, pin_hooks.flatten().unwrap_or_default(), None)
+                }
+                // A kernel may lack or forbid the broker's too. The command's init tries for real
+                // which are in force, and with neither set it allows no unix socket.
+                Err(error) => {
+                    let wanted = BROKER_HOOKS.iter().filter(|_| is_command);
+                    let hooks: Result<_> = wanted.map(|name| verifier.hook(name)).collect();
+                    (hooks.unwrap_or_default(), Vec::new(), Some(format!("{error:#}")))
+                }
+            };
+            let (_, resolver_gate) = verifier.hook(GATE)?;
             hooks.extend(work()?);
             for helper in helpers {
                 hooks.extend(helper?.join().ok().context("a thread panicked")??);
             }
-            Ok(Self { maps, hooks, resolver_gate, without_lsm })
+            Ok(Self { maps, hooks, pin_hooks, resolver_gate, without_lsm })
         })
     }
 
     /// The programs stay until they are detached or the cgroup is removed.
     pub fn attach(&self, cgroup: &Cgroup) -> Result<()> {
-        self.hooks.iter().try_for_each(|(attach_type, program)| {
-            bpf::attach(program.as_fd(), cgroup.as_fd(), *attach_type).with_context(|| {
-                format!(
-                    "cannot attach a program to {}: a parent cgroup may forbid it",
-                    cgroup.path().display()
-                )
-            })
-        })
+        attach(&self.hooks, cgroup)
+    }
+
+    /// Keeps whatever runs in `cgroup` from removing, moving or replacing these files, from any
+    /// mount namespace. Only the security module can do that.
+    pub fn pin(
+        &self,
+        cgroup: &Cgroup,
+        files: impl ExactSizeIterator<Item = io::Result<OwnedFd>>,
+    ) -> Result<()> {
+        if self.pin_hooks.is_empty() || files.len() == 0 {
+            return Ok(());
+        }
+        let mut pinned: InodeStorage<MapData, u32> = self.maps.open(PINNED)?;
+        for file in files {
+            pinned.insert(&file?, 0, 0).context("cannot pin a protected file")?;
+        }
+        attach(&self.pin_hooks, cgroup)
     }
 
     /// Lets only the sandbox's datagrams reach `socket`.
@@ -136,7 +159,7 @@ impl Programs {
     pub fn attachment(&self) -> Result<Attachment> {
         let map_id = |name: &String| Ok((name.clone(), self.maps.data(name)?.info()?.id()));
         let program_id =
-            |(attach_type, fd): &(u32, OwnedFd)| Ok((*attach_type, bpf::program_id(fd.as_fd())?));
+            |(attach_type, fd): &Hook| Ok((*attach_type, bpf::program_id(fd.as_fd())?));
         Ok(Attachment {
             object: object_digest(),
             maps: self.maps.0.keys().map(map_id).collect::<Result<_>>()?,
@@ -178,88 +201,17 @@ impl Attachment {
     }
 }
 
+fn attach(hooks: &[Hook], cgroup: &Cgroup) -> Result<()> {
+    hooks.iter().try_for_each(|(attach_type, program)| {
+        bpf::attach(program.as_fd(), cgroup.as_fd(), *attach_type).with_context(|| {
+            let cgroup = cgroup.path().display();
+            format!("cannot attach a program to {cgroup}: a parent cgroup may forbid it")
+        })
+    })
+}
+
 fn object_digest() -> u64 {
     let mut hasher = DefaultHasher::new();
     OBJECT.hash(&mut hasher);
     hasher.finish()
-}
-
-/// A relocated object, ready for the kernel.
-struct Verifier<'a> {
-    object: &'a Object,
-    btf: BorrowedFd<'a>,
-}
-
-impl Verifier<'_> {
-    fn size(&self, name: &str) -> usize {
-        self.object.functions[&self.object.programs[name].function_key()].instructions.len()
-    }
-
-    /// Loads one program, and gives it with its attach type.
-    fn hook(&self, name: &str, hook_id: u32) -> Result<(u32, OwnedFd)> {
-        let program = &self.object.programs[name];
-        let function = &self.object.functions[&program.function_key()];
-        let (kind, attach_type) = placement(name, &program.section)?;
-        let load = Load { name, program, function, btf: self.btf, kind, attach_type, hook_id };
-        Ok((attach_type, verify(&load)?))
-    }
-
-    /// The security hooks; or else why not, and the broker's. A kernel may lack or forbid both
-    /// sets. The command's init tries for real which is in force, and with neither it allows no
-    /// unix socket.
-    fn unix_hooks(&self, purpose: Purpose) -> (Vec<(u32, OwnedFd)>, Option<String>) {
-        let ids = lsm::hook_ids(&SECURITY_HOOKS);
-        match ids.and_then(|ids| ids.iter().map(|(name, id)| self.hook(name, *id)).collect()) {
-            Ok(hooks) => (hooks, None),
-            Err(error) => {
-                let wanted = BROKER_HOOKS.iter().filter(|_| purpose == Purpose::Command);
-                let hooks: Result<_> = wanted.map(|name| self.hook(name, 0)).collect();
-                (hooks.unwrap_or_default(), Some(format!("{error:#}")))
-            }
-        }
-    }
-}
-
-fn placement(name: &str, section: &ProgramSection) -> Result<(bpf_prog_type, u32)> {
-    use bpf_attach_type::*;
-    use bpf_prog_type::*;
-    let (kind, attach_type) = match section {
-        ProgramSection::SocketFilter => return Ok((BPF_PROG_TYPE_SOCKET_FILTER, 0)),
-        _ if name == BROKER_HOOKS[0] => (BPF_PROG_TYPE_CGROUP_SOCK_ADDR, BPF_CGROUP_UNIX_CONNECT),
-        _ if name == BROKER_HOOKS[1] => (BPF_PROG_TYPE_CGROUP_SOCK_ADDR, BPF_CGROUP_UNIX_SENDMSG),
-        ProgramSection::LsmCgroup => (BPF_PROG_TYPE_LSM, BPF_LSM_CGROUP),
-        ProgramSection::CgroupDevice => (BPF_PROG_TYPE_CGROUP_DEVICE, BPF_CGROUP_DEVICE),
-        ProgramSection::CgroupSock { attach_type } => {
-            (BPF_PROG_TYPE_CGROUP_SOCK, (*attach_type).into())
-        }
-        ProgramSection::CgroupSockAddr { attach_type } => {
-            (BPF_PROG_TYPE_CGROUP_SOCK_ADDR, (*attach_type).into())
-        }
-        ProgramSection::CgroupSkb { attach_type: Some(attach_type) } => {
-            (BPF_PROG_TYPE_CGROUP_SKB, (*attach_type).into())
-        }
-        other => bail!("the embedded object has a program of an unknown kind: {other:?}"),
-    };
-    Ok((kind, attach_type as u32))
-}
-
-/// Loads with no log, which is faster, and asks for one only to explain a refusal.
-fn verify(load: &Load) -> Result<OwnedFd> {
-    load.run(&mut []).map_err(|error| {
-        let mut log = vec![0; VERIFIER_LOG_BYTES];
-        let _ = load.run(&mut log);
-        let log = std::ffi::CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-        let lines: Vec<_> = log.lines().collect();
-        let last = lines[lines.len().saturating_sub(VERIFIER_LINES_SHOWN)..]
-            .iter()
-            .fold(String::new(), |text, line| text + " [" + line + "]");
-        refused(&format!("the program {}{last}", load.name), error)
-    })
-}
-
-const NEEDS: &str =
-    "egress needs Linux 6.1 or later with cgroup BPF, and root with all its capabilities";
-
-fn refused(what: &str, error: io::Error) -> anyhow::Error {
-    anyhow!("the kernel refused {what}: {error}. {NEEDS}; `egress doctor` says what is missing")
 }

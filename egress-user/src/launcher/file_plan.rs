@@ -5,8 +5,10 @@ use crate::cli::sandbox_args::Prepared;
 use crate::host::mounts::{self, Mount};
 use crate::text::Printable;
 use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{Mode, OFlags};
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 use walkdir::WalkDir;
@@ -66,7 +68,8 @@ pub struct FilePlan {
     /// Files that are shown with this content, as the user's own.
     pub overlays: Vec<(PathBuf, Vec<u8>)>,
     /// Whether the command may make mount namespaces. From one in which a protected path is no
-    /// mount point, it can rename that path, so this is only for those who ask for `@self`.
+    /// mount point, only the security hooks keep it from renaming that path. So this is only for
+    /// those who ask for `@self`.
     pub may_nest: bool,
     /// The log and the policy files, with their inode numbers.
     records: Vec<(PathBuf, u64)>,
@@ -141,6 +144,17 @@ impl FilePlan {
     pub fn protects(&self, path: &Path) -> bool {
         let mut protected = self.system.iter().chain(&self.read_only).chain(&self.hidden);
         self.confined || protected.any(|folder| path.starts_with(folder))
+    }
+
+    /// The files that mounts alone cannot keep at their paths.
+    pub fn open_pinned(&self) -> Result<Vec<OwnedFd>> {
+        let paths = self.pinned.iter().chain(&self.read_only).chain(&self.hidden);
+        let open = |path: &PathBuf| {
+            rustix::fs::open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+                .with_context(|| format!("cannot protect {}", Printable(path.display())))
+        };
+        // What this user cannot reach, nor can the command.
+        paths.filter(|path| self.may_nest && path.symlink_metadata().is_ok()).map(open).collect()
     }
 
     /// A warning for each log or policy file that a nested sandbox may have put another in place of.

@@ -37,7 +37,7 @@ use init::{Init, ToInit};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::unistd::{geteuid, getpid};
 use std::ffi::OsString;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -147,6 +147,8 @@ impl Launch {
         let (feed, workers_end) = Channel::pair()?;
         let Prepared { spec, policy, log, warnings, .. } = &mut self.prepared;
         spec.feed = Some(reporter.feed());
+        let pinned = self.caller.with_own_access(|| self.files.open_pinned())?;
+        spec.pinned = pinned.iter().map(AsRawFd::as_raw_fd).collect();
         let outputs: Vec<_> = log.iter().map(AsFd::as_fd).chain([workers_end.as_fd()]).collect();
         let FromKeeper::Created { id, is_open } =
             client::start(link, spec.clone(), std::mem::take(policy), &outputs)?
@@ -175,6 +177,7 @@ impl Launch {
             Err(error) if error.is::<init::NoUserNamespace>() => return Err(error),
             prepared => client::hear(link).and(prepared)?,
         };
+        drop(pinned);
         warnings.iter().for_each(|warning| reporter.warn(warning));
         let copying = streams.start_copying();
         init.channel.send(&ToInit::Go)?;

@@ -136,6 +136,9 @@ pub fn keep(
         let mut worker = WorkerProcess::start(&post)?;
         super::devices::allow_harmless(&post.programs.maps, post.spec.terminal)?;
         post.programs.attach(&cgroup)?;
+        let client = process::handle(seat.client_pid()).context("the caller has gone")?;
+        let pinned = post.spec.pinned.iter().map(|file| process::borrow_descriptor(&client, *file));
+        post.programs.pin(&cgroup, pinned)?;
         if !is_open {
             let Some(ToKeeper::Enter(child)) = link.receive()? else {
                 bail!("no process was given")

@@ -10,6 +10,7 @@ use egress_common::event::Process;
 use egress_common::maps::{Endpoint, REFUSED_PORT, Stage};
 use egress_common::{Access, Decision, Facts, Port, Reason};
 use std::collections::HashSet;
+use std::io::ErrorKind;
 use std::os::fd::AsFd;
 
 struct Open {
@@ -37,22 +38,22 @@ pub fn disallowed(worker: &Worker) -> Result<usize> {
             });
         }
     });
-    listed
-        .context("cannot list the sandbox's connections: the kernel needs tcp_diag and udp_diag")?;
     worker.rejudge.send_replace(());
     worker.spares.close_all();
+    listed
+        .context("cannot list the sandbox's connections: the kernel needs tcp_diag and udp_diag")?;
 
-    let mut cut = 0;
+    let (mut cut, mut failure) = (0, None);
     for Open { connection, stage, shown, process } in open {
         let decision =
             judge(&worker.enforcer.borrow(), &connection, stage, shown.as_ref(), &inside);
         if decision.passes() {
             continue;
         }
-        match worker.sockets.abort(&connection) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
-            result => result
-                .context("cannot cut a connection: the kernel needs CONFIG_INET_DIAG_DESTROY")?,
+        if let Err(error) = worker.sockets.abort(&connection) {
+            // One that resists must not save the others.
+            failure = failure.or(Some(error).filter(|error| error.kind() != ErrorKind::NotFound));
+            continue;
         }
         cut += 1;
         let mut remote = connection.remote;
@@ -64,7 +65,9 @@ pub fn disallowed(worker: &Worker) -> Result<usize> {
             Connect { shown: shown.as_ref(), ..Connect::new(remote, decision, &process) },
         );
     }
-    Ok(cut)
+    failure
+        .map_or(Ok(cut), Err)
+        .context("cannot cut a connection: the kernel needs CONFIG_INET_DIAG_DESTROY")
 }
 
 fn judge(

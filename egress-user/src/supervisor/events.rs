@@ -13,8 +13,8 @@ use crate::sys::bpf::Plain;
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use egress_common::event::{Event, Marks, Process};
-use egress_common::maps::{Counters, Endpoint, WAKEUP_INTERVAL_NANOS};
-use egress_common::{Access, Address, Class, Decision, Ground, Reason};
+use egress_common::maps::{Counters, Endpoint, Lost, Settings, WAKEUP_INTERVAL_NANOS};
+use egress_common::{Access, Address, Class, Decision, Ground, Port, Reason};
 use jiff::Timestamp;
 use std::os::fd::AsFd;
 use std::rc::Rc;
@@ -26,7 +26,8 @@ const BATCH: usize = 256;
 pub struct Events {
     ring: RingBuf<MapData>,
     counters: Single<Counters>,
-    reported: Counters,
+    settings: Single<Settings>,
+    reported: Lost,
     pub unix_peers: UnixPeers,
 }
 
@@ -79,11 +80,12 @@ pub async fn follow(worker: Rc<Worker>) -> Result<()> {
 impl Events {
     pub fn open(post: &Post, sockets: &SockDiag) -> Result<Self> {
         let maps = &post.programs.maps;
-        let counters = maps.counters()?;
-        let Plain(reported) = counters.get(&0, 0)?;
+        let settings = maps.settings()?;
+        let Plain(Settings { reported, .. }) = settings.get(&0, 0)?;
         Ok(Self {
             ring: maps.events()?,
-            counters,
+            counters: maps.counters()?,
+            settings,
             reported,
             unix_peers: UnixPeers::open(post, sockets)?,
         })
@@ -102,12 +104,16 @@ impl Events {
             }
             handled += 1;
         }
-        let Plain(counters) = self.counters.get(&0, 0)?;
-        let before = std::mem::replace(&mut self.reported, counters);
-        worker
-            .journal
-            .borrow_mut()
-            .lost(counters.lost - before.lost, counters.lost_refusals - before.lost_refusals);
+        let Plain(Counters { lost, .. }) = self.counters.get(&0, 0)?;
+        let before = std::mem::replace(&mut self.reported, lost);
+        if lost.events > before.events || lost.refusals > before.refusals {
+            worker
+                .journal
+                .borrow_mut()
+                .lost(lost.events - before.events, lost.refusals - before.refusals);
+            let Plain(settings) = self.settings.get(&0, 0)?;
+            self.settings.set(0, Plain(Settings { reported: lost, ..settings }), 0)?;
+        }
         Ok(handled == BATCH)
     }
 }
@@ -192,6 +198,7 @@ pub fn blank(
         command,
         nameless: false,
         inbound: false,
+        approval_page: false,
     }
 }
 
@@ -211,6 +218,8 @@ pub fn record(worker: &Worker, connect: Connect) -> Record {
         (record.address, record.port, record.nameless) =
             (Some(address.into()), Some(port.number()), connect.nameless);
         record.inbound = connect.inbound;
+        record.approval_page = decision == Decision::Deny(Reason::Loopback)
+            && worker.gate.as_ref().is_some_and(|gate| Port::tcp(gate.page_port) == port);
         let name = explain(worker, &connect, &mut record);
         record.name = name.as_ref().map(Name::to_string);
         used = name.filter(|_| decision.passes());

@@ -11,6 +11,7 @@ use egress_common::Reason;
 use jiff::Timestamp;
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::Duration;
@@ -118,7 +119,10 @@ impl Journal {
         let Record {
             verdict, reason, name, address, port, protocol, nameless, inbound, rule, ..
         } = &record;
-        let address = address.filter(|_| name.is_none());
+        let address = address.filter(|_| name.is_none()).map(|address| match address {
+            IpAddr::V6(Ipv6Addr::LOCALHOST) => Ipv4Addr::LOCALHOST.into(),
+            other => other,
+        });
         let port = port.filter(|_| rule.as_deref() != Some("@self"));
         let identity = self
             .identities

@@ -8,6 +8,7 @@ use crate::text::Printable;
 use egress_common::Reason;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::os::fd::RawFd;
 use std::path::PathBuf;
 
 /// A TXT query for this name, from inside, is answered with the sandbox's latest denials.
@@ -28,6 +29,9 @@ pub struct Spec {
     pub unix_servers: Vec<UnixServer>,
     /// The device number of the command's terminal, which it may open again.
     pub terminal: Option<u64>,
+    /// The sender's descriptors of the files that must stay at their paths.
+    #[serde(default)]
+    pub pinned: Vec<RawFd>,
     /// If set, the open file comes with the message.
     pub log: Option<PathBuf>,
     /// If set, a socket for [`Notice`]s comes with the message, after the log.

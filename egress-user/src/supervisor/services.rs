@@ -24,7 +24,7 @@ pub fn open(programs: &Programs) -> Result<Vec<(Service, OwnedFd)>> {
     let Plain(earlier) = map.get(&0, 0)?;
     // With the top bit set, it is far above the priorities that anything else uses.
     let stamp = random::<u32>()? | 1 << 31;
-    let mut settings = Settings { generation: earlier.generation, stamp, ..Settings::zeroed() };
+    let mut settings = Settings { stamp, service_ports: Default::default(), ..earlier };
     let mut sockets = Vec::new();
     for service in Service::ALL {
         for address in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {

@@ -74,6 +74,12 @@ fn a_bad_file_is_named_with_its_line_and_cause() {
 }
 
 #[test]
+fn a_dash_is_not_taken_for_the_logs_name() {
+    let lab = Lab::with_dns_only();
+    assert_refused(&lab, lab.bare(["egress-run", "--log", "-"]), &["--log", "/dev/stderr"]);
+}
+
+#[test]
 fn an_ordinary_user_with_no_sudo_is_told_what_is_needed() {
     let lab = Lab::with_dns_only();
     lab.overlay("/usr/bin");

@@ -200,3 +200,9 @@ fn likely_typos_are_pointed_out() {
     lab.bare(["egress", "learn", "-o", "new.toml", "--", "no-such-program"]).run().assert_code(127);
     assert!(!lab.exists("new.toml"));
 }
+
+#[test]
+fn both_addresses_of_localhost_make_one_line() {
+    let outcome = Lab::new().guarded(NO_FLAGS, ["curl", "-s", "http://localhost:8080/"]).run();
+    assert_eq!((outcome.log.denials().count(), outcome.notices().len()), (2, 1));
+}

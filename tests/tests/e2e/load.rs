@@ -136,6 +136,19 @@ fn lost(log: &Log) -> u64 {
 }
 
 #[test]
+fn what_is_lost_while_the_worker_is_dead_is_counted_by_the_next() {
+    const WAVE: u32 = 5000;
+    let mut scene = Scene::new(Lab::new());
+    kill(scene.worker, Signal::SIGSTOP).expect("stop the worker");
+    assert_eq!(scene.load(&dial_unlisted(WAVE)), all("EPERM", WAVE));
+    kill(scene.worker, Signal::SIGKILL).expect("kill the worker");
+    assert_served(&mut scene.busy);
+    let log = scene.finish();
+    assert!(lost(&log) > 0);
+    assert_eq!(log.denials().count() as u64 + lost(&log), u64::from(WAVE));
+}
+
+#[test]
 fn every_denied_connect_of_a_flood_is_logged_or_counted_as_lost() {
     const WAVE: u32 = 20_000;
     let lab = Lab::new();

@@ -36,6 +36,7 @@ mod inbound;
 mod lab;
 mod learn;
 mod load;
+mod nesting;
 mod netem;
 mod oci_runtime;
 mod rules;

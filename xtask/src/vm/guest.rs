@@ -9,24 +9,28 @@ const SERVICE_MODULES: &[&str] = &["containers", "guest"];
 /// Its floods would take too long under emulation.
 const HOST_ONLY_MODULE: &str = "load";
 
-/// What must be stopped on every kernel, and what depends most on the kernel to keep working.
-const ENFORCEMENT: &[&str] = &[
+/// What the network programs must stop on every kernel, and what depends most on it to work.
+const NETWORK: &[&str] = &[
     "addresses",
-    "confinement",
     "dns_answers::a_listed_name_that_points_inward_is_refused",
     "dns_answers::a_reply_comes_from_whichever_server_was_asked",
     "dns_answers::internal_addresses_are_dropped_from_a_mixed_answer",
     "dns_leaks",
-    "doctor",
-    "enforcer_failure",
-    "guest_sockets",
     "http::another_sites_name_gets_a_403_with_the_reason_and_the_flag",
     "inbound",
     "netem",
     "rules::a_listed_host_is_shut_on_other_ports_and_protocols",
     "rules::an_empty_policy_denies_everything",
-    "sockets",
     "tls",
+];
+/// The ways round, which are shut differently with and without the BPF LSM.
+const CONFINEMENT: &[&str] = &[
+    "confinement",
+    "doctor",
+    "enforcer_failure",
+    "guest_sockets",
+    "nesting",
+    "sockets",
     "unix_sockets",
 ];
 /// Emulation is slow, so the oldest kernel alone runs these as well.
@@ -63,21 +67,21 @@ pub static GUESTS: [Guest; 6] = [
         kernel_series: OLDEST_SERIES,
         bpf_lsm: true,
         init: Init::Bare,
-        usual: &[ENFORCEMENT, AND_THE_WRAPPER],
+        usual: &[NETWORK, CONFINEMENT, AND_THE_WRAPPER],
     },
     Guest {
         name: "6.12",
         kernel_series: NEWEST_SERIES,
         bpf_lsm: true,
         init: Init::Bare,
-        usual: &[ENFORCEMENT],
+        usual: &[NETWORK, CONFINEMENT],
     },
     Guest {
         name: "no-bpf-lsm",
         kernel_series: NEWEST_SERIES,
         bpf_lsm: false,
         init: Init::Bare,
-        usual: &[ENFORCEMENT],
+        usual: &[CONFINEMENT, &["addresses"]],
     },
     Guest {
         name: "systemd-no-bpf-lsm",

@@ -41,7 +41,7 @@ const CODE_LETTERS: &[u8] = b"23456789abcdefghjkmnpqrstuvwxyz";
 pub struct Gate {
     key: [u8; 32],
     timeout: Duration,
-    page_port: u16,
+    pub page_port: u16,
     label: String,
     owner: u32,
     pending: RefCell<Vec<Held>>,

@@ -4,9 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::ptrace;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{AccessFlags, Pid, access};
+use nix::unistd::{AccessFlags, Pid, access, fchdir, pivot_root};
 
 use crate::{Answer, sys};
 
@@ -26,6 +28,8 @@ pub enum Request {
     Link { from: PathBuf, to: PathBuf },
     /// Make a symbolic link
     Symlink { target: PathBuf, link: PathBuf },
+    /// Move to a mount namespace that has none of the present mounts, and stay in this folder
+    LeaveMounts,
     /// Send SIGCONT, which does a running process no harm
     Signal {
         #[arg(value_parser = clap::value_parser!(i32).range(1..))]
@@ -55,6 +59,7 @@ impl Request {
             Self::Rename { from, to } => fs::rename(from, to)?,
             Self::Link { from, to } => fs::hard_link(from, to)?,
             Self::Symlink { target, link } => std::os::unix::fs::symlink(target, link)?,
+            Self::LeaveMounts => leave_mounts()?,
             Self::Signal { pid } => kill(Pid::from_raw(pid), Signal::SIGCONT)?,
             Self::Trace { pid } => ptrace::seize(Pid::from_raw(pid), ptrace::Options::empty())?,
             Self::CloneInto { cgroup } => sys::clone_into(&File::open(cgroup)?)?,
@@ -65,4 +70,14 @@ impl Request {
         }
         Ok(None)
     }
+}
+
+fn leave_mounts() -> io::Result<()> {
+    let here = File::open(".")?;
+    unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
+    mount(Some("none"), "/tmp", Some("tmpfs"), MsFlags::empty(), None::<&str>)?;
+    std::env::set_current_dir("/tmp")?;
+    pivot_root(".", ".")?;
+    umount2(".", MntFlags::MNT_DETACH)?;
+    Ok(fchdir(here)?)
 }

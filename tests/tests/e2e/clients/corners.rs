@@ -2,40 +2,6 @@
 
 use egress_tests::{Lab, User, plan::*};
 
-const RENAME_FROM_ANOTHER_NAMESPACE: &str = "
-import ctypes, os
-libc = ctypes.CDLL(None, use_errno=True)
-def call(result):
-    if result: raise OSError(ctypes.get_errno(), 'refused')
-home = os.open('.', os.O_RDONLY)
-call(libc.unshare(0x10000000 | 0x20000))
-call(libc.mount(b'none', b'/tmp', b'tmpfs', 0, None))
-os.chdir('/tmp')
-call(libc.pivot_root(b'.', b'.'))
-call(libc.umount2(b'.', 2))
-os.rename('policy.toml', 'old.toml', src_dir_fd=home, dst_dir_fd=home)
-";
-
-#[test]
-fn a_nested_mount_namespace_cannot_free_the_policy_unnoticed() {
-    let lab = Lab::with_dns_only();
-    let policy = format!("{HOME}/policy.toml");
-    let run = |flags: &[&str], user| {
-        lab.write(&policy, "allow = []");
-        let flags = flags.iter().copied().chain(["--policy", &policy]);
-        lab.guarded(flags, ["python3", "-c", RENAME_FROM_ANOTHER_NAMESPACE]).user(user).run()
-    };
-    for (flags, user) in
-        [(&[][..], User::Ordinary), (&[], User::Root), (&["--allow", "@self"], User::Root)]
-    {
-        run(flags, user).assert_failure().assert_stderr_has("refused");
-        assert!(lab.exists(&policy));
-    }
-    // A user's own sandbox needs the same calls, so under `@self` the rename is only reported.
-    let outcome = run(&["--allow", "@self", "--quiet"], User::Ordinary);
-    outcome.assert_stderr_has("policy.toml was replaced during the run");
-}
-
 #[test]
 fn a_file_given_for_reading_cannot_be_opened_again_for_writing() {
     let lab = Lab::with_dns_only();

@@ -74,7 +74,8 @@ fn the_sandbox_cannot_answer_even_with_the_code_and_the_link() {
         assert_eq!(sandbox.read_until("tried"), COULD_NOT_CONNECT.repeat(4));
         assert_unanswered(&lab, &request);
         egress(&lab, &["reject", code]).assert_success();
-        sandbox.finish().assert_denied("loopback");
+        let outcome = sandbox.finish();
+        outcome.assert_stderr_has("the page on which a person approves").assert_denied("loopback");
     }
 }
 
