@@ -5,9 +5,10 @@ use crate::import::Format;
 use crate::policy::rule::Effect;
 use crate::policy::{Policy, PolicyBuilder, PolicyError};
 use crate::report::{Style, Summary};
-use crate::supervisor::dns::Hosts;
-use crate::supervisor::relay::head::{Head, Shown};
-use crate::supervisor::relay::requests::Requests;
+use crate::supervisor::dns::{Hosts, upstream};
+use crate::supervisor::relay::messages::replay;
+use crate::supervisor::relay::request::{Head, Shown};
+use crate::supervisor::relay::response::Response;
 use clap::ValueEnum;
 use egress_common::{Class, Protocol};
 use std::os::unix::ffi::OsStrExt;
@@ -17,7 +18,7 @@ use std::sync::LazyLock;
 pub type Check = fn(&[u8]);
 
 /// Each is named as its folder in `fuzz/seeds` is.
-pub const CHECKS: [(&str, Check); 11] = [
+pub const CHECKS: [(&str, Check); 12] = [
     ("hosts", hosts),
     ("http-host", http_host),
     ("http-stream", http_stream),
@@ -26,6 +27,7 @@ pub const CHECKS: [(&str, Check); 11] = [
     ("log", log),
     ("mounts", mount),
     ("policy-file", policy_file),
+    ("resolv-conf", resolv_conf),
     ("rules", rules),
     ("socket-reply", socket_reply),
     ("target", target),
@@ -119,6 +121,17 @@ fn hosts(input: &[u8]) {
     }
 }
 
+fn resolv_conf(input: &[u8]) {
+    let text = text(input);
+    let servers = upstream::servers(&text);
+    assert!((1..=3).contains(&servers.len()));
+    for server in servers.iter().filter(|server| !server.ip().is_loopback()) {
+        let mut words =
+            text.split(|letter: char| letter.is_ascii_whitespace() || "#;%".contains(letter));
+        assert!(words.any(|word| word.parse() == Ok(server.ip())), "{server}");
+    }
+}
+
 /// The input as a line of the table, and as a path that the kernel has written into one.
 fn mount(input: &[u8]) {
     let table: Vec<_> = input.split(|byte| *byte == b'\n').filter_map(mounts::parse).collect();
@@ -140,7 +153,7 @@ fn http_host(input: &[u8]) {
     let target = lines.next().unwrap_or_default();
     let fields: String = lines.clone().map(|host| format!("Host: {host}\r\n")).collect();
     let request = format!("GET {target} HTTP/1.1\r\n{fields}\r\n");
-    let Ok(httparse::Status::Complete((_, head))) = Head::parse(request.as_bytes()) else { return };
+    let Ok(httparse::Status::Complete(head)) = Head::parse(request.as_bytes()) else { return };
     let after_scheme = target.split_once("://").map_or(target, |(_, rest)| rest);
     let in_target = after_scheme.split(['/', '?', '#']).next();
     let in_target = in_target.filter(|_| !target.starts_with('/') && target != "*");
@@ -158,22 +171,21 @@ fn http_host(input: &[u8]) {
 
 /// What reaches the server must not depend on the cuts, and must read as the same requests again.
 fn http_stream(input: &[u8]) {
-    let relay = |stream: &[u8], piece_len: usize| {
-        let (mut requests, mut names, mut out) = (Requests::default(), Vec::new(), Vec::new());
-        'stream: for piece in stream.chunks(piece_len) {
-            requests.input().extend(piece);
-            while let Some(head) = requests.next(&mut out) {
-                let Some(request) = head.request else { break 'stream };
-                names.push(head.names);
-                out.extend(request.bytes);
-            }
-        }
+    let passed = |stream: &[u8], piece_len: usize| {
+        let (mut names, out) = replay::requests(stream.chunks(piece_len));
+        // How soon a stream is seen to be malformed does depend on them.
+        while names.pop_if(|last| *last == [Shown::Unreadable]).is_some() {}
         (names, out)
     };
-    let whole = relay(input, usize::MAX);
-    // Whether it is ssh is told from the first piece, which must hold as much as says so.
-    assert_eq!(relay(input, "SSH-".len() + input.len() % 32), whole);
-    assert_eq!(relay(&[b"\n", &whole.1[..]].concat(), usize::MAX), whole);
+    let whole = passed(input, usize::MAX);
+    assert_eq!(passed(input, 1 + input.len() % 32), whole);
+    assert_eq!(passed(&whole.1, usize::MAX), whole);
+
+    let get = Head::parse(b"GET / HTTP/1.1\r\n\r\n").expect("a head").unwrap().request;
+    let response = Response::parse(input, &get.expect("a request"));
+    if let Ok(httparse::Status::Complete(Response::Final { head_len, .. })) = response {
+        assert!(input[..head_len].ends_with(b"\n"));
+    }
 }
 
 fn socket_reply(input: &[u8]) {

@@ -54,13 +54,7 @@ impl NameIndex {
             node.rules.sort_by_key(|(reach, _)| *reach);
             node.tables = [Depth::Same, Depth::OneLabel, Depth::Deeper].map(|depth| {
                 let covering = node.rules.iter().filter(|(reach, _)| reach.covers(depth));
-                let mut tables = covering.map(|(_, rule)| rule.table());
-                match (tables.next(), tables.clone().next()) {
-                    (Some(only), None) => only.clone(),
-                    (first, _) => {
-                        pool.of_runs(first.into_iter().chain(tables).flat_map(|table| table.runs()))
-                    }
-                }
+                pool.of_runs(covering.flat_map(|(_, rule)| rule.table().runs()))
             });
         }
         Self(nodes)

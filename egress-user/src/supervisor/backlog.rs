@@ -3,6 +3,7 @@
 
 use super::worker::Worker;
 use anyhow::Result;
+use egress_common::event::Process;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -20,7 +21,8 @@ pub struct Backlog {
     begun: Notify,
 }
 
-pub fn add(worker: &Worker, recording: impl FnOnce(&Worker, Duration) + 'static) {
+pub fn add(worker: &Worker, asker: &Process, recording: impl FnOnce(&Worker, Duration) + 'static) {
+    worker.callers.remember(asker);
     let mut waiting = worker.backlog.waiting.borrow_mut();
     waiting.push((Instant::now(), Box::new(recording)));
     let count = waiting.len();

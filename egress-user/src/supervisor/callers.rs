@@ -42,6 +42,13 @@ impl Callers {
         bpf::take(&self.map, endpoint(source, Protocol::Tcp)).ok()
     }
 
+    /// Learns what [`Self::identify`] will need, while the process is still there.
+    pub fn remember(&self, process: &Process) {
+        if process.thread != process.pid {
+            self.identify(process);
+        }
+    }
+
     /// The process's id and the name of its executable.
     pub fn identify(&self, process: &Process) -> (Option<u32>, Option<String>) {
         if process.pid == 0 {

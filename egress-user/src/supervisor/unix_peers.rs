@@ -41,7 +41,7 @@ impl UnixPeers {
 
     /// The address of a socket that the kernel has just refused.
     pub fn refused(&mut self, cookie: u64, sockets: &SockDiag) -> Option<String> {
-        self.label(sockets, |socket, _| socket.cookie == cookie)
+        self.label(sockets, |socket| socket.cookie == cookie)
     }
 
     /// The address of the socket at `path`, if it is known that Landlock has refused that.
@@ -50,20 +50,23 @@ impl UnixPeers {
             let path = if path.starts_with(b"/var/run/") { &path[b"/var".len()..] } else { path };
             path.split(|byte| *byte == 0).next().filter(|path| !path.is_empty()).unwrap_or(path)
         }
-        self.label(sockets, |socket, earlier| {
-            earlier.contains(&socket.cookie) && plain(&socket.name) == plain(path)
-        })
+        let is_there =
+            |socket: &BoundUnixSocket| socket.accepts && plain(&socket.name) == plain(path);
+        let refused = self.label(sockets, is_there)?;
+        // One that came later may be the sandbox's own, in a private folder.
+        let mut there = self.bound.iter().filter(|socket| is_there(socket));
+        there.all(|socket| self.earlier.contains(&socket.cookie)).then_some(refused)
     }
 
     fn label(
         &mut self,
         sockets: &SockDiag,
-        is_meant: impl Fn(&BoundUnixSocket, &HashSet<u64>) -> bool,
+        is_meant: impl Fn(&BoundUnixSocket) -> bool,
     ) -> Option<String> {
         if self.listed.is_none_or(|listed| listed.elapsed() > LIST_INTERVAL) {
             self.list(sockets).ok()?;
         }
-        self.bound.iter().find(|socket| is_meant(socket, &self.earlier)).map(BoundUnixSocket::label)
+        self.bound.iter().find(|socket| is_meant(socket)).map(BoundUnixSocket::label)
     }
 
     fn list(&mut self, sockets: &SockDiag) -> Result<()> {

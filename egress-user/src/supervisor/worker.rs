@@ -176,6 +176,8 @@ async fn upkeep(worker: Rc<Worker>) -> Result<()> {
         let due = worker.enforcer.borrow_mut().upkeep(Instant::now())?;
         dns::refresh(&worker, due);
         worker.spares.close_old();
+        // epoll drops a wakeup whose event was read early, and later ones then wait unseen.
+        worker.catch_up();
         // A server that is missed stays shut, and is looked for again.
         let _ = worker.events.borrow_mut().unix_peers.follow_restarts(&worker.sockets);
         if !std::mem::replace(&mut has_trimmed, true) {

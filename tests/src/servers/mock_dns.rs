@@ -17,12 +17,15 @@ pub struct Question {
     pub name: String,
     pub kind: RecordType,
     pub over_tcp: bool,
+    pub has_edns: bool,
 }
 
 pub enum Reply {
     /// Sent as they are, whether or not they have to do with the question.
     Records(Vec<Record>),
     Error(ResponseCode),
+    /// FORMERR, with the question left out.
+    NotUnderstood,
     Silence,
 }
 
@@ -72,6 +75,7 @@ fn respond(
         name: name.trim_end_matches('.').to_owned(),
         kind: asked.query_type(),
         over_tcp,
+        has_edns: query.edns.is_some(),
     };
     journal.record(|received| received.questions.push(question.clone()));
     let mut response = Message::response(query.metadata.id, query.metadata.op_code);
@@ -81,6 +85,10 @@ fn respond(
     match script(&question) {
         Reply::Records(records) => response.answers = records,
         Reply::Error(code) => response.metadata.response_code = code,
+        Reply::NotUnderstood => {
+            response.metadata.response_code = ResponseCode::FormErr;
+            response.queries.clear();
+        }
         Reply::Silence => return None,
     }
     let bytes = response.to_vec().ok()?;

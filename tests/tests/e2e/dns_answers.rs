@@ -356,3 +356,22 @@ fn the_resolver_works_whichever_port_is_free() {
         lab.guarded(ALLOW_LISTED, lookup).run().assert_stdout_has(LISTED_V4);
     }
 }
+
+#[test]
+fn an_upstream_that_does_not_know_edns_is_asked_without() {
+    let lab = Lab::with_dns_only();
+    lab.mock_dns(|question| match question.has_edns {
+        true => Reply::NotUnderstood,
+        false => question.answer(60, [LISTED_V4]),
+    });
+    lab.guarded(ALLOW_LISTED, ["probe", "resolve", LISTED]).run().assert_stdout_has(LISTED_V4);
+}
+
+#[test]
+fn use_vc_keeps_lookups_on_tcp() {
+    let lab = Lab::with_dns_only();
+    lab.mock_dns(|question| question.answer(60, [LISTED_V4]));
+    lab.write("/etc/resolv.conf", format!("nameserver {MOCK_DNS}\noptions use-vc\n"));
+    lab.guarded(ALLOW_LISTED, ["probe", "resolve", LISTED]).run().assert_stdout_has(LISTED_V4);
+    assert!(lab.take_received().questions.iter().all(|question| question.over_tcp));
+}

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::Barrier;
 use std::thread;
 
 use egress_tests::plan::*;
@@ -93,17 +94,18 @@ fn a_response_arrives_byte_for_byte() {
 
 #[test]
 fn a_response_that_breaks_off_does_not_look_whole() {
+    let has_part = Barrier::new(2);
     let serve = |accept: &dyn Fn() -> TcpStream| {
         let mut stream = accept();
         read_request(&stream);
         stream.write_all(b"HTTP/1.1 200 OK\r\n\r\npart").unwrap();
-        read_request(&stream);
+        has_part.wait();
         socket2::SockRef::from(&stream).set_linger(Some(std::time::Duration::ZERO)).unwrap();
     };
     play(serve, |probe| {
         let mut wire = send(probe, &get("/", LISTED));
         wire.read_through("part");
-        wire.write_all(get("/", LISTED).as_bytes()).unwrap();
+        has_part.wait();
         assert_eq!(wire.read(&mut [0]).unwrap_err().to_string(), "ECONNRESET");
     });
 }
@@ -161,4 +163,62 @@ fn a_spare_lends_its_name_to_no_other() {
         send(&mut probe, &get("/", NEIGHBOUR)).read_through("\r\n").starts_with("HTTP/1.1 403")
     );
     assert_eq!(lab.take_received().hosts(), [LISTED]);
+}
+
+#[test]
+fn a_server_learns_of_a_client_that_gives_up() {
+    let serve = |accept: &dyn Fn() -> TcpStream| {
+        let mut stream = accept();
+        read_request(&stream);
+        assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+    };
+    play(serve, |probe| send(probe, &get("/", LISTED)).0.expect("half-close", "ok"));
+}
+
+#[test]
+fn a_server_that_answers_first_still_gets_the_whole_upload() {
+    let serve = |accept: &dyn Fn() -> TcpStream| {
+        let mut stream = accept();
+        read_request(&stream);
+        stream.write_all(OK.as_bytes()).unwrap();
+        stream.shutdown(std::net::Shutdown::Write).unwrap();
+        assert_eq!(std::io::read_to_string(stream).unwrap(), "body");
+    };
+    play(serve, |probe| {
+        let head = format!("PUT / HTTP/1.1\r\nHost: {LISTED}\r\nContent-Length: 4\r\n\r\n");
+        let mut wire = send(probe, &head);
+        wire.read_through("\r\nok");
+        wire.write_all(b"body").unwrap();
+        wire.0.expect("half-close", "ok");
+    });
+}
+
+#[test]
+fn a_chunked_response_is_whole_before_the_403_that_follows_it() {
+    const CHUNKED: &str =
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n";
+    let serve = |accept: &dyn Fn() -> TcpStream| {
+        let mut stream = accept();
+        read_request(&stream);
+        stream.set_nodelay(true).unwrap();
+        CHUNKED.bytes().for_each(|byte| stream.write_all(&[byte]).unwrap());
+        assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+    };
+    play(serve, |probe| {
+        let seen = send(probe, &(get("/", LISTED) + &get("/", NEIGHBOUR))).read_through("--allow");
+        assert!(seen.starts_with(&format!("{CHUNKED}HTTP/1.1 403")), "{seen}");
+    });
+}
+
+#[test]
+fn an_address_that_stands_in_for_another_gets_only_its_own_name() {
+    let lab = Lab::new();
+    lab.bare(["ip", "route", "add", "unreachable", UNLISTED_V4]).run().assert_success();
+    let hosts = format!("{UNLISTED_V4} two.example one.example\n{LISTED_V4} two.example\n");
+    lab.write("/etc/hosts", hosts);
+    let mut probe = probe_allowing(&lab, "one.example,two.example");
+    let mut wire = probe.open(at(UNLISTED_V4, 80));
+    wire.write_all((get("/", "two.example") + &get("/", "one.example")).as_bytes()).unwrap();
+    assert!(wire.read_through("cannot reach").contains("502 Bad Gateway"));
+    assert_eq!(lab.take_received().hosts(), ["two.example"]);
 }

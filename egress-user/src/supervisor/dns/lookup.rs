@@ -77,7 +77,7 @@ impl Resolver {
         let suffixes =
             config.get_last_search_or_domain().filter_map(|domain| domain.parse::<Name>().ok());
         Self {
-            upstream: Upstream::new(&config),
+            upstream: Upstream::new(&config, &spec.resolv_conf),
             hosts: Rc::new(Hosts::parse(&spec.hosts)),
             suffixes: suffixes.map(|domain| format!(".{domain}")).collect(),
             cache: LruCache::sparse(CACHED_ANSWERS).into(),
@@ -119,6 +119,10 @@ impl Resolver {
                 | RecordType::IXFR
         ) {
             return Some(Answer::empty(ResponseCode::NoError));
+        }
+        // The obsolete mail types hold pointers into the upstream's message, and hickory copies them.
+        if matches!(u16::from(kind), 3 | 4 | 7..=9 | 14) {
+            return Some(Answer::empty(ResponseCode::NotImp));
         }
         if let Some(addresses) = self.hosts.get(name).filter(|_| kind.is_ip_addr()) {
             return Some(Answer::of_addresses(addresses, kind));

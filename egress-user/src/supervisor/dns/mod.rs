@@ -7,7 +7,7 @@ mod answer;
 mod hosts;
 mod lookup;
 mod serve;
-mod upstream;
+pub(crate) mod upstream;
 
 pub use hosts::Hosts;
 pub use lookup::{Resolver, look_up_listed_names, refresh};

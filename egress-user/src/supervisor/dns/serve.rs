@@ -166,7 +166,7 @@ impl Request {
 
     fn record(self, worker: &Worker, notes: Vec<Note>, asker: Process) {
         let is_news = notes.iter().any(|note| !matches!(note.decision, Decision::Allow(_)));
-        backlog::add(worker, move |worker, age| {
+        backlog::add(worker, &asker, move |worker, age| {
             let asked = &self.query.name;
             let name = Name::from_labels(asked.iter())
                 .map_or_else(|| asked.to_ascii(), |name| name.as_str().to_owned());

@@ -4,15 +4,15 @@
 use super::answer::Answer;
 use crate::host::random::random;
 use crate::policy::Name;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use egress_common::Port;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{self, RecordType};
-use resolv_conf::{Config, ScopedIp};
+use resolv_conf::Config;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use std::cell::{Cell, RefCell};
-use std::net::{SocketAddr, SocketAddrV6};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
@@ -29,6 +29,7 @@ const MAX_SERVERS: usize = 3;
 
 pub struct Upstream {
     servers: Vec<SocketAddr>,
+    only_tcp: bool,
     /// The server that answered last.
     preferred: Cell<usize>,
     /// Each query needs a new random port. The socket for the next is made, and that of the last
@@ -38,21 +39,11 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub fn new(config: &Config) -> Self {
-        let servers =
-            config.get_nameservers_or_local().into_iter().take(MAX_SERVERS).map(|server| {
-                match server {
-                    ScopedIp::V4(address) => (address, Port::DNS_NUMBER).into(),
-                    ScopedIp::V6(address, scope) => {
-                        let scope = scope.and_then(|scope| {
-                            scope.parse().or_else(|_| nix::net::if_::if_nametoindex(&*scope)).ok()
-                        });
-                        SocketAddrV6::new(address, Port::DNS_NUMBER, 0, scope.unwrap_or(0)).into()
-                    }
-                }
-            });
+    /// `text` is what `config` was read from.
+    pub fn new(config: &Config, text: &str) -> Self {
         Self {
-            servers: servers.collect(),
+            servers: servers(text),
+            only_tcp: config.use_vc,
             preferred: Cell::new(0),
             ready: RefCell::new(None),
             used: Cell::new(None),
@@ -108,21 +99,44 @@ impl Upstream {
         let mut query = Message::new(random()?, MessageType::Query, OpCode::Query);
         query.metadata.recursion_desired = true;
         query.add_query(question.clone()).edns.insert(Edns::new()).set_max_payload(EDNS_BYTES);
-        let bytes = query.to_vec()?;
-        let matching = |bytes: &[u8]| {
-            let reply = Message::from_vec(bytes).ok()?;
-            let is_ours = reply.metadata.id == query.metadata.id && reply.queries == query.queries;
-            (is_ours && reply.metadata.message_type == MessageType::Response).then_some(reply)
-        };
+        let mut reply = self.exchange(server, &query).await?;
+        // So says a server that does not know EDNS (RFC 6891, section 7).
+        if matches!(reply.metadata.response_code, ResponseCode::FormErr | ResponseCode::NotImp) {
+            query.edns = None;
+            reply = self.exchange(server, &query).await?;
+        }
+        ensure!(is_an_answer(&reply));
+        self.preferred.set(server);
+        Ok(Answer::from_reply(&reply, &question.name, question.query_type))
+    }
 
+    async fn exchange(&self, server: usize, query: &Message) -> Result<Message> {
+        let bytes = query.to_vec()?;
+        if !self.only_tcp
+            && let Some(reply) = self.exchange_datagrams(server, query, &bytes).await?
+        {
+            return Ok(reply);
+        }
+        let mut stream = TcpStream::connect(self.servers[server]).await?;
+        write_framed(&mut stream, &bytes).await?;
+        reply_to(query, &read_framed(&mut stream).await?).context("a reply to another query")
+    }
+
+    /// `None` if the reply does not fit in one.
+    async fn exchange_datagrams(
+        &self,
+        server: usize,
+        query: &Message,
+        bytes: &[u8],
+    ) -> Result<Option<Message>> {
         let ready = self.ready.take().filter(|(ready_for, _)| *ready_for == server);
         let socket = ready.map_or_else(|| self.connect(server), |(_, socket)| Ok(socket))?;
-        net::send(&socket, &bytes, net::SendFlags::empty())?;
+        net::send(&socket, bytes, net::SendFlags::empty())?;
         let mut buffer = Vec::with_capacity(2 * usize::from(EDNS_BYTES));
         let whole = loop {
             buffer.clear();
             socket.recv_buf(&mut buffer).await?;
-            match matching(&buffer) {
+            match reply_to(query, &buffer) {
                 Some(reply) => break Some(reply).filter(|reply| !reply.metadata.truncation),
                 // Some servers truncate in the middle of a record.
                 None if buffer.starts_with(&bytes[..2]) && Message::from_vec(&buffer).is_err() => {
@@ -132,22 +146,40 @@ impl Upstream {
             }
         };
         self.used.set(Some(socket));
-        let reply = match whole {
-            Some(reply) => reply,
-            None => {
-                let mut stream = TcpStream::connect(self.servers[server]).await?;
-                write_framed(&mut stream, &bytes).await?;
-                matching(&read_framed(&mut stream).await?)
-                    .ok_or_else(|| anyhow::anyhow!("a reply to another query"))?
-            }
-        };
-        ensure!(matches!(
-            reply.metadata.response_code,
-            ResponseCode::NoError | ResponseCode::NXDomain
-        ));
-        self.preferred.set(server);
-        Ok(Answer::from_reply(&reply, &question.name, question.query_type))
+        Ok(whole)
     }
+}
+
+fn is_an_answer(reply: &Message) -> bool {
+    matches!(reply.metadata.response_code, ResponseCode::NoError | ResponseCode::NXDomain)
+}
+
+fn reply_to(query: &Message, bytes: &[u8]) -> Option<Message> {
+    let reply = Message::from_vec(bytes).ok()?;
+    // A server that could not read the question does not repeat it.
+    let is_about_it =
+        reply.queries == query.queries || (reply.queries.is_empty() && !is_an_answer(&reply));
+    let is_ours = is_about_it && reply.metadata.id == query.metadata.id;
+    (is_ours && reply.metadata.message_type == MessageType::Response).then_some(reply)
+}
+
+/// Those that `resolv.conf` names. resolv-conf drops one whose interface is called `br-lan`.
+pub fn servers(text: &str) -> Vec<SocketAddr> {
+    let server = |line: &str| {
+        let mut words = line.split(['#', ';']).next()?.split_ascii_whitespace();
+        let word = words.next().filter(|keyword| *keyword == "nameserver").and(words.next())?;
+        let (address, scope) = word.split_once('%').unwrap_or((word, "0"));
+        Some(match address.parse().ok()? {
+            IpAddr::V4(address) => (address, Port::DNS_NUMBER).into(),
+            IpAddr::V6(address) => {
+                let scope = scope.parse().or_else(|_| nix::net::if_::if_nametoindex(scope));
+                SocketAddrV6::new(address, Port::DNS_NUMBER, 0, scope.unwrap_or(0)).into()
+            }
+        })
+    };
+    let named: Vec<_> =
+        text.trim_start_matches('\u{feff}').lines().filter_map(server).take(MAX_SERVERS).collect();
+    if named.is_empty() { vec![(Ipv4Addr::LOCALHOST, Port::DNS_NUMBER).into()] } else { named }
 }
 
 /// Over TCP, each message follows its length.
@@ -159,4 +191,18 @@ pub async fn read_framed(stream: &mut (impl AsyncRead + Unpin)) -> Result<Vec<u8
 
 pub async fn write_framed(stream: &mut (impl AsyncWrite + Unpin), message: &[u8]) -> Result<()> {
     Ok(stream.write_all(&[&u16::try_from(message.len())?.to_be_bytes(), message].concat()).await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn servers_are_read_as_libc_reads_them() {
+        let read = |text| format!("{:?}", servers(text));
+        let text = "\u{feff}nameserver 10.0.0.1 # a\r\n;nameserver 10.0.0.2\nnameserver x\n\
+            nameserver\tfe80::1%lo\nnameserver fe80::2%no-such.1\nnameserver 10.0.0.4";
+        assert_eq!(read(text), "[10.0.0.1:53, [fe80::1%1]:53, [fe80::2]:53]");
+        assert_eq!(read("search a.test"), "[127.0.0.1:53]");
+    }
 }

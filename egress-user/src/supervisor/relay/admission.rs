@@ -1,6 +1,6 @@
 //! Holds the names that one connection shows to the policy.
 
-use super::head::Shown;
+use super::request::Shown;
 use crate::policy::Name;
 use crate::record::Record;
 use crate::supervisor::backlog;
@@ -8,60 +8,73 @@ use crate::supervisor::events::{self, Connect};
 use crate::supervisor::worker::Worker;
 use egress_common::maps::{Caller, Endpoint};
 use egress_common::{Access, Decision};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 const MAX_OTHER_ADDRESSES: usize = 4;
 
 pub struct Admission<'a> {
-    worker: &'a Worker,
-    caller: &'a Caller,
+    pub worker: &'a Worker,
+    pub caller: Caller,
+    /// Where the requests go, if the address that was asked for did not answer.
+    pub fallback: Cell<Option<Endpoint>>,
     /// What the last request that passed was for. It stays good when its grant runs out.
-    passed: RefCell<Option<Shown>>,
+    passed: RefCell<Vec<Shown>>,
 }
 
 impl<'a> Admission<'a> {
-    pub fn new(worker: &'a Worker, caller: &'a Caller) -> Self {
-        Self { worker, caller, passed: RefCell::default() }
+    pub fn new(worker: &'a Worker, caller: Caller) -> Self {
+        Self { worker, caller, fallback: Cell::new(None), passed: RefCell::default() }
     }
 
-    pub fn admit(&self, shown: Shown) -> Result<(), Box<Record>> {
-        if self.passed.borrow().as_ref() == Some(&shown) {
-            return Ok(());
+    /// Says whether these are other names than the last request's.
+    pub fn admit(&self, mut names: Vec<Shown>) -> Result<bool, Box<Record>> {
+        names.dedup();
+        if *self.passed.borrow() == names {
+            return Ok(false);
         }
-        let decision = self.decide(self.caller.asked, &shown, false);
-        if !decision.passes() {
-            return Err(Box::new(self.record_refusal(&shown, decision)));
+        for shown in &names {
+            let decision = self.decide(self.caller.asked, shown, false);
+            if !decision.passes() {
+                return Err(Box::new(self.record_refusal(shown, decision)));
+            }
+            let (caller, shown) = (self.caller, shown.clone());
+            backlog::add(self.worker, &caller.process, move |worker, age| {
+                record(worker, &caller, &shown, decision, age);
+            });
         }
-        let (caller, passed) = (*self.caller, shown.clone());
-        backlog::add(self.worker, move |worker, age| {
-            drop(record(worker, &caller, &passed, decision, age))
-        });
-        self.passed.replace(Some(shown));
+        self.passed.replace(names);
         self.worker.gate.iter().for_each(|gate| gate.once.review(self.worker));
-        Ok(())
+        Ok(true)
     }
 
     /// Whether the policy has changed so that the connection must be cut.
     pub fn is_revoked(&self) -> bool {
-        let Some(shown) = &*self.passed.borrow() else { return false };
-        let decision = self.decide(self.caller.asked, shown, true);
-        if !decision.passes() {
-            self.record_refusal(shown, decision);
-        }
-        !decision.passes()
+        let mut remotes = [self.caller.asked].into_iter().chain(self.fallback.get());
+        let refusal = remotes.find_map(|remote| self.refusal(remote, true));
+        refusal.inspect(|(shown, decision)| drop(self.record_refusal(shown, *decision))).is_some()
     }
 
     /// Those that the last request would be allowed to as well.
     pub fn other_addresses(&self) -> Vec<Endpoint> {
-        let Some(shown @ Shown::Name(name)) = &*self.passed.borrow() else { return Vec::new() };
+        let Some(Shown::Name(name)) = self.passed.borrow().first().cloned() else {
+            return Vec::new();
+        };
         let asked = self.caller.asked;
-        let known = self.worker.resolver.last_addresses(name).into_iter();
+        let known = self.worker.resolver.last_addresses(&name).into_iter();
         known
             .map(|address| Endpoint { address: address.into(), ..asked })
-            .filter(|remote| *remote != asked && self.decide(*remote, shown, false).passes())
+            .filter(|remote| *remote != asked && self.refusal(*remote, false).is_none())
             .take(MAX_OTHER_ADDRESSES)
             .collect()
+    }
+
+    /// Why the last request may not go to `remote`, if it may not.
+    fn refusal(&self, remote: Endpoint, passed_before: bool) -> Option<(Shown, Decision)> {
+        self.passed.borrow().iter().find_map(|shown| {
+            let decision = self.decide(remote, shown, passed_before);
+            (!decision.passes()).then(|| (shown.clone(), decision))
+        })
     }
 
     fn decide(&self, remote: Endpoint, shown: &Shown, passed_before: bool) -> Decision {
@@ -83,7 +96,7 @@ impl<'a> Admission<'a> {
 
     fn record_refusal(&self, shown: &Shown, decision: Decision) -> Record {
         backlog::clear(self.worker);
-        record(self.worker, self.caller, shown, decision, Duration::ZERO)
+        record(self.worker, &self.caller, shown, decision, Duration::ZERO)
     }
 }
 

@@ -1,16 +1,15 @@
-//! Checks the name in every plain HTTP request, and passes on those that may go.
-//!
-//! Responses go back as they are. Where the relay must know that they have ended and cannot tell,
-//! it ends the connection to the server, and waits for the server to do the same.
+//! Checks the name in every plain HTTP request, and passes on those that may go, one at a time.
 
 mod admission;
-mod asker;
-mod copy;
 mod dial;
-pub(crate) mod head;
-pub(crate) mod requests;
-mod responses;
+mod exchange;
+pub(crate) mod fields;
+mod incoming;
+pub(crate) mod messages;
+pub(crate) mod request;
+pub(crate) mod response;
 mod spares;
+mod wire;
 
 pub use spares::Spares;
 
@@ -20,43 +19,50 @@ use crate::hint;
 use crate::host::sock_diag::Connection;
 use admission::Admission;
 use anyhow::{Context, Result};
-use asker::{Asker, Step};
 use egress_common::Protocol;
-use egress_common::maps::{Caller, Endpoint};
-use head::Request;
-use requests::Requests;
-use responses::Responses;
+use egress_common::maps::Caller;
+use exchange::Ending;
+use incoming::Incoming;
+use request::{Head, Request, Shown};
 use std::io;
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::io::Interest;
 use tokio::net::TcpStream;
-use tokio::net::tcp::WriteHalf;
 use tokio::time::timeout;
 
 pub const MAX_CONNECTIONS: usize = 2048;
-/// For the first request, and for a server to end a connection.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// For a request's head, and so also between requests.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long what a client still sends is dropped, so that a reset does not overtake its answer.
 const LINGER: Duration = Duration::from_secs(5);
-const SWITCHING_PROTOCOLS: [u8; 12] = *b"HTTP/1.1 101";
 
 /// One connection from the sandbox.
 struct Relay<'a> {
-    asker: Asker<'a>,
-    to_client: WriteHalf<'a>,
-    asked: Endpoint,
-    spares: &'a Spares,
+    client: Incoming<'a>,
+    admission: &'a Admission<'a>,
+    server: Option<Server>,
 }
 
-pub async fn serve(worker: Rc<Worker>, mut client: TcpStream, from: SocketAddr) -> Result<()> {
+struct Server {
+    stream: TcpStream,
+    /// It has carried only what leaves it fit for another client.
+    is_shareable: bool,
+}
+
+/// What happens between two requests.
+enum Next {
+    Head(Head),
+    ClientEnded,
+    /// Or it has said something unasked, such as that it has timed out.
+    ServerEnded,
+}
+
+pub async fn serve(worker: Rc<Worker>, client: TcpStream, from: SocketAddr) -> Result<()> {
     let caller = worker.callers.of_connection(from).context("not from the sandbox")?;
-    let admission = Admission::new(&worker, &caller);
-    let (stream, to_client) = client.split();
-    let asker = Asker { stream, requests: Requests::default(), admission: &admission };
-    let relay = Relay { asker, to_client, asked: caller.asked, spares: &worker.spares };
+    let admission = Admission::new(&worker, caller);
+    let relay = Relay { client: Incoming::new(&client), admission: &admission, server: None };
 
     let mut rejudge = worker.rejudge.subscribe();
     let revoked = async { while rejudge.changed().await.is_ok() && !admission.is_revoked() {} };
@@ -64,6 +70,8 @@ pub async fn serve(worker: Rc<Worker>, mut client: TcpStream, from: SocketAddr) 
         biased;
         // A plain close would make a response that broke off look whole.
         carried = relay.carry() => return Ok(carried.or_else(|_| client.set_zero_linger())?),
+        // Keep-alive probes tell a client that has gone from one that has only ended its half.
+        _ = client.ready(Interest::ERROR) => return Ok(()),
         () = revoked => {}
     }
     // Aborting the program's own socket also drops what is already queued for it.
@@ -74,113 +82,107 @@ pub async fn serve(worker: Rc<Worker>, mut client: TcpStream, from: SocketAddr) 
 
 impl Relay<'_> {
     async fn carry(mut self) -> io::Result<()> {
-        let mut step = timeout(PATIENCE, self.asker.first()).await??;
+        let Admission { worker, caller, fallback, .. } = self.admission;
         let last_word = loop {
-            let request = match step {
-                Step::Request(request) => Some(request),
-                Step::Tunnel => None,
-                Step::Refused(why) => break own_response("403 Forbidden", &hint::describe(&why)),
-                Step::Ended => return Ok(()),
+            let Ok(next) = timeout(IDLE_TIMEOUT, self.next()).await else { return Ok(()) };
+            let Head { names, request, len } = match next? {
+                Next::Head(head) => head,
+                Next::ServerEnded => break String::new(),
+                Next::ClientEnded => {
+                    let spare = self.server.filter(|server| server.is_shareable);
+                    spare
+                        .into_iter()
+                        .for_each(|spare| worker.spares.put(caller.asked, spare.stream));
+                    return Ok(());
+                }
             };
-            let mut server = match self.ask(request.as_ref()).await {
-                Ok(server) => server,
-                Err(error) => {
-                    let message = format!("cannot reach {}: {error}", socket_address(self.asked));
+            match self.admission.admit(names) {
+                // Another address stands in only for the names that it was chosen for.
+                Ok(are_new) => drop(self.server.take_if(|_| are_new && fallback.get().is_some())),
+                Err(refusal) => break own_response("403 Forbidden", &hint::describe(&refusal)),
+            }
+            request.iter().for_each(|request| self.client.enter_body(len, request.body));
+            match self.pass(request.as_ref()).await? {
+                Ok(Ending::Answered { .. }) => {}
+                Ok(Ending::Unanswered { was_reset: true }) => {
+                    return Err(io::ErrorKind::ConnectionReset.into());
+                }
+                Ok(Ending::Unanswered { .. } | Ending::Closed) => break String::new(),
+                Ok(Ending::Unreadable) => {
+                    // The server has had its say, so this is only for the log.
+                    let _ = self.admission.admit(vec![Shown::Unreadable]);
+                    break String::new();
+                }
+                Err(unreachable) => {
+                    let message =
+                        format!("cannot reach {}: {unreachable}", socket_address(caller.asked));
                     break own_response("502 Bad Gateway", &message);
                 }
-            };
-            let next = match request {
-                Some(request) if !self.is_upgraded(&request, &mut server).await? => {
-                    self.converse(&request, server).await?
-                }
-                _ => return self.tunnel(server).await,
-            };
-            let Some(next) = next else { break String::new() };
-            step = next;
+            }
         };
-        self.to_client.write_all(last_word.as_bytes()).await?;
-        self.to_client.shutdown().await?;
-        let _ =
-            timeout(LINGER, tokio::io::copy(&mut self.asker.stream, &mut tokio::io::sink())).await;
+        let client = self.client.stream;
+        drop(self);
+        wire::send(client, last_word.as_bytes()).await?;
+        wire::end(client);
+        let dropping =
+            async { while let Ok(1..) = wire::receive(client, u64::MAX, |_| {}).await {} };
+        let _ = timeout(LINGER, dropping).await;
         Ok(())
     }
 
-    /// Gives a connection to the server on which the head of `request` has been sent.
-    async fn ask(&self, request: Option<&Request>) -> io::Result<TcpStream> {
-        let head = request.map_or(&[][..], |request| &request.bytes);
-        // The server may be closing a spare just now, and a plain request can be sent again.
-        if let Some(mut spare) = self.spares.take(self.asked)
-            && request.is_some_and(|request| request.is_plain)
-            && spare.write_all(head).await.is_ok()
-            && will_answer(&spare).await
-        {
-            return Ok(spare);
-        }
-        let mut server =
-            dial::connect(self.asked, || self.asker.admission.other_addresses()).await?;
-        server.write_all(head).await?;
-        Ok(server)
-    }
-
-    async fn is_upgraded(&mut self, request: &Request, server: &mut TcpStream) -> io::Result<bool> {
-        let mut status = [0; SWITCHING_PROTOCOLS.len()];
-        if request.wants_websocket {
-            server.read_exact(&mut status).await?;
-            self.to_client.write_all(&status).await?;
-        }
-        Ok(status == SWITCHING_PROTOCOLS)
-    }
-
-    async fn tunnel(mut self, mut server: TcpStream) -> io::Result<()> {
-        let (mut from_server, mut to_server) = server.split();
-        to_server.write_all(self.asker.requests.unread()).await?;
-        let outward = copy::and_end(&mut self.asker.stream, &mut to_server);
-        tokio::try_join!(outward, copy::and_end(&mut from_server, &mut self.to_client)).map(drop)
-    }
-
-    /// Uses `server` for `first` and what follows. Gives the step that it will not do for, once
-    /// every earlier request has been answered, or `None` if the server has ended before that.
-    async fn converse(
-        &mut self,
-        first: &Request,
-        mut server: TcpStream,
-    ) -> io::Result<Option<Step>> {
-        let responses = Responses::default();
-        responses.expect(first);
-        let step = {
-            let (mut from_server, mut to_server) = server.split();
-            let see = |bytes: &[u8]| responses.see(bytes);
-            let mut answering =
-                pin!(copy::until_the_end(&mut from_server, &mut self.to_client, see));
-            let step = tokio::select! {
-                biased;
-                ended = &mut answering => return ended.map(|()| None),
-                step = self.asker.forward(&mut to_server, &responses) => step?,
-            };
-            if !responses.are_complete() {
-                // A server that has gone shows in its answers.
-                let _ = to_server.shutdown().await;
-                match step {
-                    Step::Ended => tokio::select! {
-                        biased;
-                        ended = answering => ended?,
-                        // Keep-alive probes tell a client that has gone from one that waits.
-                        _ = self.asker.stream.ready(Interest::ERROR) => {}
-                    },
-                    _ => timeout(PATIENCE, answering).await??,
-                }
-                return Ok(Some(step));
+    async fn next(&mut self) -> io::Result<Next> {
+        let is_first = self.server.is_none();
+        let parse =
+            |input: &[u8]| if is_first { Head::parse_first(input) } else { Head::parse(input) };
+        let server_is_done = async {
+            match &self.server {
+                Some(server) => wire::receive(&server.stream, 1, |_| {}).await,
+                None => std::future::pending().await,
             }
-            step
         };
-        self.spares.put(self.asked, server);
-        Ok(Some(step))
+        tokio::select! {
+            biased;
+            _ = server_is_done => Ok(Next::ServerEnded),
+            head = self.client.head(parse) => Ok(match head? {
+                Some(head) => Next::Head(head.unwrap_or_else(|_| Head::opaque(Shown::Unreadable))),
+                None => Next::ClientEnded,
+            }),
+        }
     }
-}
 
-async fn will_answer(server: &TcpStream) -> bool {
-    server.ready(Interest::READABLE).await.is_ok_and(|ready| !ready.is_read_closed())
-        || server.peek(&mut [0]).await.is_ok_and(|len| len > 0)
+    /// With no `request`, the address alone is allowed and all the rest goes through as it is.
+    /// The inner error says that no server could be reached.
+    async fn pass(&mut self, request: Option<&Request>) -> io::Result<io::Result<Ending>> {
+        let Admission { worker, caller, fallback, .. } = self.admission;
+        // One that is of no use is closed: a server with one thread would wait on it.
+        let mut spare = self.server.is_none().then(|| worker.spares.take(caller.asked)).flatten();
+        spare = spare.filter(|_| request.is_some_and(|request| request.is_plain));
+        loop {
+            let is_spare = spare.is_some();
+            let mut server = match (self.server.take(), spare.take()) {
+                (Some(server), _) => server,
+                (None, Some(stream)) => {
+                    fallback.set(None);
+                    Server { stream, is_shareable: true }
+                }
+                (None, None) => match dial::connect(self.admission).await {
+                    Ok(stream) => Server { stream, is_shareable: fallback.get().is_none() },
+                    Err(error) => return Ok(Err(error)),
+                },
+            };
+            let Some(request) = request else {
+                exchange::tunnel(&mut self.client, &mut Incoming::new(&server.stream)).await?;
+                return Ok(Ok(Ending::Closed));
+            };
+            let ending = exchange::carry(request, &mut self.client, &server.stream).await?;
+            // The server may have been closing the spare just then.
+            if !(is_spare && matches!(ending, Ending::Unanswered { .. })) {
+                server.is_shareable &= ending == Ending::Answered { is_shareable: true };
+                self.server = Some(server);
+                return Ok(Ok(ending));
+            }
+        }
+    }
 }
 
 fn own_response(status: &str, message: &str) -> String {

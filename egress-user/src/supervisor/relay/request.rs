@@ -3,16 +3,11 @@
 //! What goes on to the server is written afresh from what was read, so that the server cannot
 //! find another name or another end in it.
 
+use super::fields::{self, Body, HOST, LENGTH, MAX_FIELDS, UPGRADE, is_named, values};
 use crate::policy::Name;
 use http::uri::{Authority, Uri};
 use httparse::{Header, Status};
 use std::mem::MaybeUninit;
-
-pub const MAX_FIELDS: usize = 256;
-const HOST: &str = "host";
-const LENGTH: &str = "content-length";
-const CODING: &str = "transfer-encoding";
-const UPGRADE: &str = "upgrade";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Shown {
@@ -29,31 +24,36 @@ pub struct Head {
     pub names: Vec<Shown>,
     /// `None` if there is no telling where the next request starts.
     pub request: Option<Request>,
+    pub len: usize,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Request {
+    /// The head for the server.
     pub bytes: Vec<u8>,
     pub body: Body,
     pub wants_websocket: bool,
+    pub wants_only_the_head: bool,
     /// A GET that may be sent twice, and that leaves the connection fit for another client.
     pub is_plain: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Body {
-    Unstated,
-    Length(u64),
-    Chunked,
-}
-
 impl Head {
     pub fn opaque(shown: Shown) -> Self {
-        Self { names: vec![shown], request: None }
+        Self { names: vec![shown], request: None, len: 0 }
     }
 
-    /// The head at the start of `input` and its length, once it is whole.
-    pub fn parse(input: &[u8]) -> httparse::Result<(usize, Self)> {
+    /// A stream may also start as something that is plainly neither HTTP/1 nor HTTP/2.
+    pub fn parse_first(input: &[u8]) -> httparse::Result<Self> {
+        let is_text = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+        match input.starts_with(b"SSH-") || !input.first().is_none_or(is_text) {
+            true => Ok(Status::Complete(Self::opaque(Shown::Nothing))),
+            false => Self::parse(input),
+        }
+    }
+
+    /// The head at the start of `input`, once it is whole.
+    pub fn parse(input: &[u8]) -> httparse::Result<Self> {
         let mut fields = [MaybeUninit::uninit(); MAX_FIELDS];
         let mut head = httparse::Request::new(&mut []);
         let (Status::Complete(len), Some(method), Some(target), Some(minor)) = (
@@ -69,13 +69,13 @@ impl Head {
         let hosts = values(fields, HOST).map(|host| shown(Authority::try_from(host).ok().as_ref()));
         let mut names: Vec<_> = in_target(target).into_iter().chain(hosts).collect();
         let opens_tunnel = method.eq_ignore_ascii_case("CONNECT");
-        let request = body(fields, minor).filter(|_| !opens_tunnel).map(|body| {
+        let request = fields::body(fields, minor).filter(|_| !opens_tunnel).map(|body| {
             let is_websocket = |to: &[u8]| to.eq_ignore_ascii_case(b"websocket");
             let is_empty = matches!(body, Body::Unstated | Body::Length(0));
             let wants_websocket = is_empty && values(fields, UPGRADE).map(is_websocket).eq([true]);
             // NTLM and its like authorise a whole connection.
             let is_plain = (method, body, wants_websocket) == ("GET", Body::Unstated, false)
-                && stays_open(fields, minor)
+                && fields::stays_open(fields, minor)
                 && !fields
                     .iter()
                     .any(|field| is_named(field, &["authorization", "proxy-authorization"]));
@@ -87,66 +87,21 @@ impl Head {
             let version = if minor == 0 { " HTTP/1.0\r\n" } else { " HTTP/1.1\r\n" };
             let mut bytes = Vec::with_capacity(len);
             [method, " ", target, version].iter().for_each(|part| bytes.extend(part.as_bytes()));
-            write_fields(fields.iter().filter(|field| !is_dropped(field)), &mut bytes);
-            Request { bytes, body, wants_websocket, is_plain }
+            fields::write(fields.iter().filter(|field| !is_dropped(field)), &mut bytes);
+            Request {
+                bytes,
+                body,
+                wants_websocket,
+                wants_only_the_head: method == "HEAD",
+                is_plain,
+            }
         });
         if request.is_none() {
             names.push(Shown::Unreadable);
         } else if names.is_empty() {
             names.push(Shown::Nothing);
         }
-        Ok(Status::Complete((len, Self { names, request })))
-    }
-}
-
-/// Copies the fields that follow the last chunk, once they are whole, and gives their length.
-pub fn copy_trailer(input: &[u8], out: &mut Vec<u8>) -> httparse::Result<usize> {
-    let mut fields = [httparse::EMPTY_HEADER; MAX_FIELDS];
-    let Status::Complete((len, fields)) = httparse::parse_headers(input, &mut fields)? else {
-        return Ok(Status::Partial);
-    };
-    // Some servers add these to the head.
-    let is_harmless = |field: &&Header| !is_named(field, &[HOST, LENGTH, CODING, UPGRADE]);
-    write_fields(fields.iter().filter(is_harmless), out);
-    Ok(Status::Complete(len))
-}
-
-fn write_fields<'a>(fields: impl Iterator<Item = &'a Header<'a>>, out: &mut Vec<u8>) {
-    for Header { name, value } in fields {
-        [name.as_bytes(), b": ", value, b"\r\n"].iter().for_each(|part| out.extend(*part));
-    }
-    out.extend(b"\r\n");
-}
-
-fn is_named(field: &Header, names: &[&str]) -> bool {
-    names.iter().any(|name| field.name.eq_ignore_ascii_case(name))
-}
-
-fn values<'a>(fields: &[Header<'a>], name: &str) -> impl Iterator<Item = &'a [u8]> {
-    fields.iter().filter(move |field| is_named(field, &[name])).map(|field| field.value)
-}
-
-/// Errs towards no.
-pub fn stays_open(fields: &[Header], minor: u8) -> bool {
-    minor > 0 && values(fields, "connection").all(|value| value.eq_ignore_ascii_case(b"keep-alive"))
-}
-
-/// `None` if it could be read in two ways.
-pub fn body(fields: &[Header], minor: u8) -> Option<Body> {
-    let (mut codings, mut lengths) = (values(fields, CODING), values(fields, LENGTH));
-    match (codings.next(), lengths.next()) {
-        // A server that does not know the coding would take the body for a further request.
-        (Some(coding), _) => {
-            let is_known = coding.eq_ignore_ascii_case(b"chunked") && minor > 0;
-            (is_known && codings.next().is_none()).then_some(Body::Chunked)
-        }
-        // Some read a leading zero as octal.
-        (None, Some(digits @ ([b'0'] | [b'1'..=b'9', ..]))) => {
-            let length = str::from_utf8(digits).ok()?.parse().ok()?;
-            lengths.all(|other| other == digits).then_some(Body::Length(length))
-        }
-        (None, Some(_)) => None,
-        (None, None) => Some(Body::Unstated),
+        Ok(Status::Complete(Self { names, request, len }))
     }
 }
 
@@ -175,7 +130,7 @@ mod tests {
     use super::*;
 
     fn head(target: &str, fields: &str) -> Head {
-        Head::parse(format!("GET {target} HTTP/1.1\r\n{fields}\r\n").as_bytes()).unwrap().unwrap().1
+        Head::parse(format!("GET {target} HTTP/1.1\r\n{fields}\r\n").as_bytes()).unwrap().unwrap()
     }
 
     #[test]
@@ -221,8 +176,31 @@ mod tests {
             "Content-Length: 010",
             "Content-Length: 18446744073709551616",
         ] {
-            let expected = Head::opaque(Shown::Unreadable);
-            assert_eq!(head("/", &format!("{framing}\r\n")), expected, "{framing}");
+            let Head { names, request, .. } = head("/", &format!("{framing}\r\n"));
+            assert_eq!((names, request), (vec![Shown::Unreadable], None), "{framing}");
+        }
+    }
+
+    #[test]
+    fn only_a_stream_that_starts_as_another_protocol_shows_nothing() {
+        for start in [&b"SSH-2.0-client\r\n"[..], b"\x16\x03\x01"] {
+            assert_eq!(
+                Head::parse_first(start),
+                Ok(Status::Complete(Head::opaque(Shown::Nothing)))
+            );
+            assert!(Head::parse(start).is_err());
+        }
+        assert!(Head::parse_first(b"PRI * HTTP/2.0\r\n\r\n").is_err());
+    }
+
+    #[test]
+    fn only_a_get_that_any_client_might_have_sent_is_plain() {
+        let is_plain = |fields| head("/", fields).request.unwrap().is_plain;
+        assert!(is_plain("") && is_plain("Connection: Keep-Alive\r\n"));
+        for fields in
+            ["Content-Length: 9\r\n", "Connection: close\r\n", "Authorization: NTLM a\r\n"]
+        {
+            assert!(!is_plain(fields), "{fields}");
         }
     }
 }

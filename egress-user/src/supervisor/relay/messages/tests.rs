@@ -1,23 +1,15 @@
 //! Generated requests, sloppily written and cut anywhere, against what they were made from.
 
 use super::*;
+use crate::supervisor::relay::request::Shown;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 const DECOY: &str = "\r\n0\r\n\r\nGET / HTTP/1.1\r\nHost: decoy.test\r\n\r\n";
 
-/// The names that were shown, and what would go to the server.
 fn relay<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (Vec<Shown>, String) {
-    let (mut requests, mut names, mut out) = (Requests::default(), Vec::new(), Vec::new());
-    'stream: for piece in pieces {
-        requests.input().extend(piece);
-        while let Some(head) = requests.next(&mut out) {
-            names.extend(head.names);
-            let Some(request) = head.request else { break 'stream };
-            out.extend(request.bytes);
-        }
-    }
-    (names, String::from_utf8(out).unwrap())
+    let (names, out) = replay::requests(pieces);
+    (names.concat(), String::from_utf8(out).unwrap())
 }
 
 /// A request for `host` as it is sent, and as it should arrive.
@@ -90,16 +82,4 @@ fn a_head_that_never_ends_is_given_up_at_the_limit() {
     let trickle = |count| start.into_iter().chain(std::iter::repeat_n(&b"a"[..], count));
     assert_eq!(relay(trickle(MAX_PART_BYTES - 6)).0, []);
     assert_eq!(relay(trickle(MAX_PART_BYTES)).0, [Shown::Unreadable]);
-}
-
-#[test]
-fn only_a_stream_that_starts_as_another_protocol_shows_nothing() {
-    for (stream, last) in [
-        ("SSH-2.0-client\r\n", Shown::Nothing),
-        ("\x16\x03\x01", Shown::Nothing),
-        ("PRI * HTTP/2.0\r\n\r\n", Shown::Unreadable),
-        ("GET / HTTP/1.1\r\nHost: a.test\r\n\r\nSSH-2.0-client\r\n", Shown::Unreadable),
-    ] {
-        assert_eq!(relay([stream.as_bytes()]).0.last(), Some(&last), "{stream:?}");
-    }
 }
