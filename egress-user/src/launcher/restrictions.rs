@@ -36,7 +36,7 @@ const SOCKET_FLAGS: [i32; 4] =
 /// Restricts this process and all that it starts. A listener comes back if some calls are for the
 /// broker to answer.
 pub fn apply(unix: UnixJudge, may_nest: bool) -> Result<Option<Listener>> {
-    let mut filter = network_filter(unix);
+    let mut filter = network_filter(unix, &[]);
     filter.fail(FORBIDDEN, Errno::EPERM);
     for request in TERMINAL_REQUESTS {
         filter.rule(libc::SYS_ioctl, &[(1, request as u32)], Action::Fail(Errno::EPERM));
@@ -63,17 +63,19 @@ pub fn apply(unix: UnixJudge, may_nest: bool) -> Result<Option<Listener>> {
 /// Restricts a container runtime, and so the container that it starts. The kernel applies this
 /// beside the engine's own profile, which therefore needs no editing. Needs root.
 pub fn restrict_container() -> Result<()> {
-    let filter = network_filter(UnixJudge::Kernel);
+    // The engine's hooks come under the filter too, and may set the network up with these.
+    let for_hooks = [libc::NETLINK_GENERIC, libc::NETLINK_NETFILTER, libc::NETLINK_XFRM];
+    let filter = network_filter(UnixJudge::Kernel, &for_hooks);
     filter.install().map(drop).context("cannot install the seccomp filter")
 }
 
-fn network_filter(unix: UnixJudge) -> Filter {
+fn network_filter(unix: UnixJudge, more_netlink: &[i32]) -> Filter {
     let mut filter = Filter::default();
     filter.fail(UNAVAILABLE, Errno::ENOSYS);
     filter.fail(ZERO_COPY, Errno::EINVAL);
     let zero_copy = [(1, libc::SOL_SOCKET as u32), (2, libc::SO_ZEROCOPY as u32)];
     filter.rule(libc::SYS_setsockopt, &zero_copy, Action::Fail(Errno::ENOPROTOOPT));
-    limit_sockets(&mut filter, unix);
+    limit_sockets(&mut filter, unix, more_netlink);
     filter
 }
 
@@ -93,7 +95,7 @@ fn forbid_mount_namespaces(filter: &mut Filter) {
     filter.fail(&[libc::SYS_open_tree, OPEN_TREE_ATTR, libc::SYS_fsmount], Errno::EPERM);
 }
 
-fn limit_sockets(filter: &mut Filter, unix: UnixJudge) {
+fn limit_sockets(filter: &mut Filter, unix: UnixJudge, more_netlink: &[i32]) {
     let mut allow = |call, arguments: &[(usize, i32)]| {
         let arguments: Vec<_> =
             arguments.iter().map(|(index, value)| (*index, value.cast_unsigned())).collect();
@@ -101,7 +103,8 @@ fn limit_sockets(filter: &mut Filter, unix: UnixJudge) {
     };
     allow(libc::SYS_socket, &[(0, libc::AF_INET)]);
     allow(libc::SYS_socket, &[(0, libc::AF_INET6)]);
-    for protocol in [libc::NETLINK_ROUTE, libc::NETLINK_SOCK_DIAG, libc::NETLINK_KOBJECT_UEVENT] {
+    let netlink = [libc::NETLINK_ROUTE, libc::NETLINK_SOCK_DIAG, libc::NETLINK_KOBJECT_UEVENT];
+    for &protocol in netlink.iter().chain(more_netlink) {
         allow(libc::SYS_socket, &[(0, libc::AF_NETLINK), (2, protocol)]);
     }
     if unix != UnixJudge::Nobody {

@@ -81,7 +81,10 @@ impl Call {
 
     /// containerd shows its user the last error in runc's log, and not what was printed.
     pub fn tell_engine(&self, error: &Error) {
-        let Some(log) = last_value(&self.global, &["--log"]) else { return };
+        // crun also takes `file:PATH`, and `journald:` or `syslog:` with an id.
+        let is_a_file = |log: &&str| !log.starts_with("journald:") && !log.starts_with("syslog:");
+        let Some(log) = last_value(&self.global, &["--log"]).filter(is_a_file) else { return };
+        let log = log.strip_prefix("file:").unwrap_or(log);
         let message = format!("egress: {error:#}");
         let line = match last_value(&self.global, &["--log-format"]) {
             Some("json") => {

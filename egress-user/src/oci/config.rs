@@ -5,7 +5,8 @@ use crate::attach::gaps::dangerous_capabilities;
 use crate::attach::root::RESOLVER_FILES;
 use crate::text::Printable;
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+use serde_json::{Value, json};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -58,6 +59,17 @@ impl Document {
             "a container that can open every device could get round the firewall: start it \
              without --privileged"
         );
+        if devices.is_none_or(Vec::is_empty) {
+            // crun would install no filter.
+            let mut resources = &mut self.json;
+            for key in ["linux", "resources"] {
+                let section =
+                    resources.as_object_mut().context("a section is not a JSON object")?;
+                resources = section.entry(key).or_insert(json!({}));
+            }
+            ensure!(resources.is_object(), "`resources` is not a JSON object");
+            resources["devices"] = json!([{"allow": false, "access": "rwm"}]);
+        }
         for mount in self.json.get_mut("mounts").and_then(Value::as_array_mut).into_iter().flatten()
         {
             // Docker keeps a container's edits to these when it restarts it, and the resolver
@@ -66,12 +78,9 @@ impl Document {
                 let options = options(mount).filter(|option| *option != "rw").chain(["ro"]);
                 mount["options"] = options.collect::<Value>();
             }
-            let source = mount["source"].as_str().filter(|source| source.starts_with('/'));
-            let source = source.and_then(|source| fs::canonicalize(source).ok());
             ensure!(
-                !source.is_some_and(|source| policy.starts_with(source))
-                    || options(mount).any(|option| ["ro", "rro"].contains(&option)),
-                "the container could rewrite its policy through {}: mount that read-only",
+                !exposes(mount, policy),
+                "the container could rewrite its policy through {}: mount that, and all below it, read-only",
                 Printable(&mount["destination"])
             );
         }
@@ -83,10 +92,32 @@ fn options(mount: &Value) -> impl Iterator<Item = &str> {
     mount["options"].as_array().into_iter().flatten().filter_map(Value::as_str)
 }
 
+/// Whether the container sees `policy` through this mount, and may write it.
+fn exposes(mount: &Value, policy: &Path) -> bool {
+    let source = mount["source"].as_str().filter(|source| source.starts_with('/'));
+    let source = source.and_then(|source| fs::canonicalize(source).ok());
+    let Some(source) = source.filter(|source| policy.starts_with(source)) else { return false };
+    let last_of = |pair: [&str; 2]| options(mount).filter(|option| pair.contains(option)).last();
+    let mount_id = |path: &Path| {
+        let there = path
+            .ancestors()
+            .find_map(|path| statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID).ok());
+        there.map(|file| file.stx_mnt_id)
+    };
+    match (last_of(["rro", "rrw"]), last_of(["ro", "rw"])) {
+        (Some(recursive), _) => recursive != "rro",
+        // This leaves the mounts below as they are.
+        (None, Some("ro")) => mount_id(&source) != mount_id(policy),
+        (None, _) => true,
+    }
+}
+
 fn opens_every_device(rule: &Value) -> bool {
-    rule["allow"] == true
-        && rule["major"].as_i64().is_none_or(|major| major < 0)
-        && rule["access"].as_str().is_none_or(|access| access.contains(['r', 'w']))
+    // To runc, a rule for every type is one for every device, whatever else it says.
+    let is_for_every_type = !matches!(rule["type"].as_str(), Some("b" | "c"));
+    let is_for_every_number = rule["major"].as_i64().is_none_or(|major| major < 0)
+        && rule["access"].as_str().is_none_or(|access| access.contains(['r', 'w']));
+    rule["allow"] == true && (is_for_every_type || is_for_every_number)
 }
 
 fn confine(process: &mut Value) -> Result<()> {
@@ -106,7 +137,6 @@ fn confine(process: &mut Value) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use serde_json::json;
 
     fn confined(json: Value) -> Result<Value> {
         let mut config = Document { path: PathBuf::new(), json };
@@ -142,14 +172,31 @@ mod tests {
     #[test]
     fn every_device_or_a_writable_policy_is_refused() {
         let refusal = |json| confined(json).unwrap_err().to_string();
-        let devices = json!({"resources": {"devices": [{"allow": true, "access": "rwm"}]}});
-        assert!(refusal(json!({"process": {}, "linux": devices})).contains("--privileged"));
+        for rule in [
+            json!({"allow": true, "access": "rwm"}),
+            json!({"allow": true, "type": "a", "major": 1, "minor": 3, "access": "m"}),
+            json!({"allow": true, "type": "b", "access": "r"}),
+        ] {
+            let config = json!({"process": {}, "linux": {"resources": {"devices": [rule]}}});
+            assert!(refusal(config).contains("--privileged"));
+        }
+        let with_no_list = confined(json!({"process": {}})).unwrap();
+        assert_eq!(with_no_list["linux"]["resources"]["devices"][0]["allow"], false);
 
-        let mounting = |access| {
-            let mount = json!({"source": "/etc", "destination": "/host", "options": [access]});
+        let mounting = |options: &[&str]| {
+            let mount = json!({"source": "/etc", "destination": "/host", "options": options});
             json!({"process": {}, "mounts": [mount]})
         };
-        assert!(refusal(mounting("rw")).contains("rewrite its policy"));
-        assert!(confined(mounting("ro")).is_ok());
+        for options in [&[][..], &["rw"], &["ro", "rw"], &["ro", "rrw"]] {
+            assert!(refusal(mounting(options)).contains("rewrite its policy"));
+        }
+        assert!(confined(mounting(&["rw", "ro"])).is_ok());
+    }
+
+    #[test]
+    fn only_a_recursive_option_covers_a_mount_below() {
+        let mount = |option| json!({"source": "/", "options": ["rbind", option]});
+        assert!(exposes(&mount("ro"), Path::new("/proc/policy.toml")));
+        assert!(!exposes(&mount("rro"), Path::new("/proc/policy.toml")));
     }
 }
