@@ -35,11 +35,13 @@ pub struct Resource {
     pub protocol: Protocol,
     pub host: String,
     pub path: String,
+    /// The request says `Connection: close`, so nothing on its way can keep a connection.
+    pub closes: bool,
 }
 
 impl Resource {
     pub fn new(protocol: Protocol, host: &str, path: &str) -> Self {
-        Self { protocol, host: host.into(), path: path.into() }
+        Self { protocol, host: host.into(), path: path.into(), closes: false }
     }
 }
 

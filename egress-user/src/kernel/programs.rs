@@ -146,7 +146,8 @@ impl Programs {
         }
         let mut pinned: InodeStorage<MapData, u32> = self.maps.open(PINNED)?;
         for file in files {
-            pinned.insert(&file?, 0, 0).context("cannot pin a protected file")?;
+            let file = file.context("cannot take a protected file from the caller")?;
+            pinned.insert(&file, 0, 0).context("cannot pin a protected file")?;
         }
         attach(&self.pin_hooks, cgroup)
     }

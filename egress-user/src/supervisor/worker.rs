@@ -204,7 +204,8 @@ where
             continue;
         };
         if let Ok(place) = places.clone().try_acquire_owned() {
-            let served = serve(worker.clone(), stream, from);
+            // On the heap, since it is large and would be copied at each step to the scheduler.
+            let served = Box::pin(serve(worker.clone(), stream, from));
             // A connection's failure is its own affair: it is closed, which denies.
             spawn_local(async move { (served.await, place).0.is_ok() });
             // An `accept` that finds nobody costs as much as one that does, so it can wait.

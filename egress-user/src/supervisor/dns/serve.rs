@@ -39,14 +39,10 @@ pub async fn serve_udp(worker: Rc<Worker>, socket: OwnedFd) -> Result<()> {
             Progress::Done(outcome) => outcome,
             Progress::Waiting(name) => match places.clone().try_acquire_owned() {
                 Ok(place) => {
-                    spawn_local(wait_and_send(
-                        worker.clone(),
-                        socket.clone(),
-                        client,
-                        request,
-                        name,
-                        place,
-                    ));
+                    let (worker, socket) = (worker.clone(), socket.clone());
+                    spawn_local(Box::pin(wait_and_send(
+                        worker, socket, client, request, name, place,
+                    )));
                     continue;
                 }
                 Err(_) => Answer::empty(ResponseCode::ServFail).into(),

@@ -13,7 +13,7 @@ pub const PATH: &str = "docs/bench.svg";
 
 const COLUMNS: usize = 2;
 const PANEL_WIDTH: usize = 420;
-const PANEL_HEIGHT: usize = 170;
+const PANEL_HEIGHT: usize = 190;
 const LINE_HEIGHT: usize = 21;
 const BARS_START: usize = 160;
 const LONGEST_BAR: f64 = 200.0;

@@ -6,7 +6,7 @@ use std::fmt;
 
 use egress_tests::plan::{LISTED, MOCK_DNS, UNLISTED, WILD};
 use egress_tests::traffic::{Protocol, Traffic};
-use egress_tests::{Job, wait_until};
+use egress_tests::{Job, User, wait_until};
 use nix::unistd::Pid;
 use serde_json::json;
 
@@ -19,8 +19,10 @@ const SQUID_PORT: u16 = 3128;
 pub enum Kind {
     None,
     Egress,
-    /// The kernel programs alone. Without the BPF LSM, `egress-run` adds its init to each connect.
+    /// The kernel programs alone, with no seccomp filter or init.
     Attached,
+    /// Under `@self`. Without the BPF LSM, each connect then goes through the sandbox's init.
+    Nesting,
     Nftables,
     Squid,
     #[value(alias = "srt")]
@@ -30,7 +32,7 @@ pub enum Kind {
 impl Kind {
     /// Whether the client does its own lookups, where a proxy would do them for it.
     pub fn is_direct(self) -> bool {
-        matches!(self, Self::None | Self::Egress | Self::Attached | Self::Nftables)
+        matches!(self, Self::None | Self::Egress | Self::Attached | Self::Nesting | Self::Nftables)
     }
 }
 
@@ -40,6 +42,7 @@ impl fmt::Display for Kind {
             Self::None => "no enforcement",
             Self::Egress => "egress",
             Self::Attached => "egress attach",
+            Self::Nesting => "egress under @self",
             Self::Nftables => "nftables + dnsmasq",
             Self::Squid => "Squid",
             Self::SandboxRuntime => "sandbox-runtime",
@@ -61,6 +64,7 @@ impl Contender {
             Kind::None => site.client(),
             Kind::Egress => egress(site, &[]),
             Kind::Attached => attached(site),
+            Kind::Nesting => egress(site, &["--allow", "@self"]).user(User::Ordinary),
             Kind::Nftables => nftables(site),
             Kind::Squid => squid(site),
             Kind::SandboxRuntime => site.lab.bare(sandbox_runtime(site, options)).args([CLIENT]),

@@ -76,7 +76,7 @@ impl Client {
     }
 
     fn get(&mut self, first_hop: SocketAddr, resource: &Resource) -> Result<()> {
-        let Resource { protocol, host, path } = resource;
+        let Resource { protocol, host, path, closes } = resource;
         let mut stream = TcpStream::connect(first_hop)?;
         stream.set_nodelay(true)?;
         let (mut target, mut authorization) = (path.clone(), "");
@@ -91,7 +91,9 @@ impl Client {
             }
             None => {}
         }
-        let request = format!("GET {target} HTTP/1.1\r\nHost: {host}\r\n{authorization}\r\n");
+        let close = if *closes { "Connection: close\r\n" } else { "" };
+        let request =
+            format!("GET {target} HTTP/1.1\r\nHost: {host}\r\n{close}{authorization}\r\n");
         if *protocol == Protocol::Tls {
             let tls = ClientConnection::new(Arc::clone(&self.tls), host.clone().try_into()?)?;
             self.reader.exchange(&mut StreamOwned::new(tls, stream), &request)?;

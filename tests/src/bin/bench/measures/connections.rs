@@ -60,6 +60,14 @@ pub fn connect(run: &mut Run, protocol: Protocol) {
     run.publish(table);
 }
 
+pub fn connect_and_close(run: &mut Run) {
+    let resource = Resource { closes: true, ..Resource::new(Protocol::Http, LISTED, "/") };
+    let request = Request::Fetch { resource, repeat_for: TURN };
+    let turn = |each: &mut Contender| super::micros(each.client.ask(&request));
+    let table = Table::new("New HTTP connection, asked to close", "µs");
+    run.publish(table.interleave(run.rounds(), &mut run.contenders(|_| true), turn));
+}
+
 pub fn download(run: &mut Run, protocol: Protocol) {
     let size = run.size(DOWNLOAD_MEBIBYTES);
     let turn = |each: &mut Contender| {

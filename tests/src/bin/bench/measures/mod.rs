@@ -32,6 +32,8 @@ pub enum Measure {
     Tls,
     /// A connection to port 80 and a small request
     Http,
+    /// The same with `Connection: close`, which leaves the relay no connection to use again
+    HttpClose,
     TlsDownload,
     HttpDownload,
     /// A lookup that gives an address never seen before
@@ -69,6 +71,7 @@ impl Measure {
             Self::Tcp => connections::connect(run, Protocol::Tcp),
             Self::Tls => connections::connect(run, Protocol::Tls),
             Self::Http => connections::connect(run, Protocol::Http),
+            Self::HttpClose => connections::connect_and_close(run),
             Self::TlsDownload => connections::download(run, Protocol::Tls),
             Self::HttpDownload => connections::download(run, Protocol::Http),
             Self::LookupNew => lookups::new_address(run),

@@ -68,7 +68,7 @@ pub fn beside_peers(run: &mut Run) {
         Kind::SandboxRuntime => vec![Starter::new(kind, User::Root, |site| {
             contender::sandbox_runtime(site, run.options).join(" ")
         })],
-        Kind::Attached | Kind::Nftables | Kind::Squid => vec![],
+        Kind::Attached | Kind::Nesting | Kind::Nftables | Kind::Squid => vec![],
     });
     let mut starters: Vec<_> = starters.collect();
     let mut table = Table::new(TITLE, "ms").interleave(run.rounds(), &mut starters, |each| {
