@@ -17,6 +17,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
+use std::thread::ScopedJoinHandle;
 
 /// Built by `cargo xtask build-ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("egress.bpf.o");
@@ -60,6 +61,26 @@ impl Programs {
     /// Nothing is enforced until [`Self::attach`]. With `earlier`, its maps are used again if they
     /// still exist and are of this release.
     pub fn load(purpose: Purpose, earlier: Option<&Attachment>) -> Result<Self> {
+        Self::load_during(purpose, earlier, || ()).0
+    }
+
+    /// Does `work` meanwhile. Loading has a thread of its own in any case, since the pieces that
+    /// a thread has freed are given back only when it ends.
+    pub fn load_during<T>(
+        purpose: Purpose,
+        earlier: Option<&Attachment>,
+        work: impl FnOnce() -> T,
+    ) -> (Result<Self>, T) {
+        crate::sys::process::share_one_heap();
+        std::thread::scope(|scope| {
+            let loading = std::thread::Builder::new()
+                .spawn_scoped(scope, || Self::load_here(purpose, earlier));
+            let done = work();
+            (loading.context("cannot start a thread").and_then(finished), done)
+        })
+    }
+
+    fn load_here(purpose: Purpose, earlier: Option<&Attachment>) -> Result<Self> {
         let mut object = Object::parse(OBJECT)?;
         let features = BtfFeatures::new(true, true, true, true, true, true, true, true);
         let btf =
@@ -123,7 +144,7 @@ impl Programs {
             let (_, resolver_gate) = verifier.hook(GATE)?;
             hooks.extend(work()?);
             for helper in helpers {
-                hooks.extend(helper?.join().ok().context("a thread panicked")??);
+                hooks.extend(finished(helper?)?);
             }
             Ok(Self { maps, hooks, pin_hooks, resolver_gate, without_lsm })
         })
@@ -200,6 +221,10 @@ impl Attachment {
             ))
         })
     }
+}
+
+fn finished<T>(thread: ScopedJoinHandle<Result<T>>) -> Result<T> {
+    thread.join().ok().context("a thread panicked")?
 }
 
 fn attach(hooks: &[Hook], cgroup: &Cgroup) -> Result<()> {

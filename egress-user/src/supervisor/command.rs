@@ -48,12 +48,20 @@ impl Seat {
         Pid::from_raw(self.client.pid())
     }
 
-    /// Makes a cgroup below the client's, so that the client's resource limits still hold.
-    fn make_cgroup(&self) -> Result<(Cgroup, Cgroup)> {
+    /// Makes a cgroup below the client's, so that the client's resource limits still hold, and
+    /// tells the client. Gives it, its parent, and whether the client can start a process in it.
+    fn offer_cgroup(&self, link: &Channel) -> Result<(Cgroup, Cgroup, Result<bool>)> {
         let parent = Cgroup::of_process(self.client_pid())?;
-        let path = parent.path().join(format!("egress-{}", self.entry.id));
+        let id = self.entry.id.clone();
+        let path = parent.path().join(format!("egress-{id}"));
         self.entry.write_claim(&Claim::Made { cgroup: path.clone() })?;
-        Ok((Cgroup::create(&path)?, parent))
+        let cgroup = Cgroup::create(&path)?;
+        let is_open = self.open_to_client(&cgroup, &parent).and_then(|is_open| {
+            let descriptor = is_open.then(|| cgroup.as_fd());
+            link.send_with(&FromKeeper::Created { id, is_open }, descriptor.as_slice())?;
+            Ok(is_open)
+        });
+        Ok((cgroup, parent, is_open))
     }
 
     /// Lets the client start a process in `cgroup`, if the kernel will have that: moving one there
@@ -111,19 +119,17 @@ pub fn keep(
     outputs: Outputs,
     loaded: Option<Programs>,
 ) -> Result<()> {
-    let (cgroup, parent) = match seat.make_cgroup() {
+    // The launcher builds the command's namespaces while the programs load.
+    let (programs, made) = match loaded {
+        Some(programs) => (Ok(programs), seat.offer_cgroup(link)),
+        None => Programs::load_during(Purpose::Command, None, || seat.offer_cgroup(link)),
+    };
+    let (cgroup, parent, is_open) = match made {
         Ok(made) => made,
         Err(error) => return seat.entry.remove().and(Err(error)),
     };
     let kept = (|| {
-        let id = seat.entry.id.clone();
-        let is_open = seat.open_to_client(&cgroup, &parent)?;
-        // The launcher builds the command's namespaces while the programs load.
-        link.send_with(
-            &FromKeeper::Created { id: id.clone(), is_open },
-            is_open.then(|| cgroup.as_fd()).as_slice(),
-        )?;
-        let programs = loaded.map_or_else(|| Programs::load(Purpose::Command, None), Ok)?;
+        let (programs, is_open) = (programs?, is_open?);
         let post = Post::open(
             &seat.entry,
             spec,
@@ -146,7 +152,7 @@ pub fn keep(
             seat.admit(Pid::from_raw(child), &cgroup)?;
         }
         worker.wait_until_done()?;
-        link.send(&FromKeeper::Ready { id })?;
+        link.send(&FromKeeper::Ready { id: seat.entry.id.clone() })?;
         // Another sandbox's leftovers are no reason to end this one.
         let _ = registry::sweep();
         crate::sys::process::trim_heap();

@@ -132,6 +132,15 @@ pub fn send_signal(pid: Pid, number: i32) -> io::Result<()> {
     checked(unsafe { libc::kill(pid.as_raw(), number) }.into()).map(drop)
 }
 
+/// Keeps further threads from making heaps of their own, which [`trim_heap`] could not shrink.
+pub fn share_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `mallopt` has no preconditions.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
 /// Gives freed memory back to the system, before a long life of idling.
 pub fn trim_heap() {
     #[cfg(target_env = "gnu")]

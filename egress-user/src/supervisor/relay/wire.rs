@@ -7,6 +7,7 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 
 const BUFFER_BYTES: usize = 256 * 1024;
+const LARGE_BYTES: usize = 32 * 1024;
 
 thread_local! {
     static BUFFER: RefCell<Vec<u8>> = vec![0; BUFFER_BYTES].into();
@@ -54,7 +55,12 @@ pub async fn pass(from: &TcpStream, to: &TcpStream, limit: u64) -> io::Result<us
         }
     };
     let len = receive(from, limit, try_to_send).await?;
-    send(to, &unsent?).await.map(|()| len)
+    send(to, &unsent?).await?;
+    if len >= LARGE_BYTES {
+        // tokio lets a task have many turns in a row, and lookups would wait for all of them.
+        tokio::task::yield_now().await;
+    }
+    Ok(len)
 }
 
 /// Ends the sending half. A peer that has gone shows when it is next read.
