@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use nix::mount::MsFlags;
@@ -47,7 +47,10 @@ pub fn furnish(binaries: &Path) {
     chown(HOME, Some(USER_ID), Some(USER_ID)).expect("give the user a home");
     overlay("/etc");
     configure();
-    for folder in ["/", BIN] {
+    // On some machines these are file systems of their own.
+    let device = |folder: &str| fs::metadata(folder).map(|folder| folder.dev()).ok();
+    let apart = ["/usr", "/var"].into_iter().filter(|folder| device(folder) != device("/"));
+    for folder in apart.chain(["/", BIN]) {
         let read_only = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY;
         mount("none", folder, "none", read_only, "");
     }

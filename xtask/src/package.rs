@@ -68,7 +68,8 @@ fn install_files(sh: &Shell, binaries: &[PathBuf], prefix: &Path) -> Result<()> 
     cmd!(sh, "install -D -t {prefix}/bin {binaries...}").run()?;
     cmd!(sh, "ln --symbolic egress {prefix}/bin/egress-oci-runtime").run()?;
     cmd!(sh, "install -D -m 644 -t {prefix}/lib/systemd/system packaging/egress.service").run()?;
-    cmd!(sh, "install -D -m 644 -t {prefix}/share/doc/egress LICENSE-APACHE LICENSE-MIT").run()?;
+    let documents = sh.create_dir(prefix.join("share/doc/egress"))?;
+    cmd!(sh, "cp --recursive README.md docs LICENSE-APACHE LICENSE-MIT {documents}").run()?;
     cmd!(sh, "cargo run --quiet --locked --package xtask --features manuals --bin manuals")
         .arg(prefix.join("share"))
         .run()?;

@@ -11,7 +11,11 @@ Let traffic out. Repeat the flag, or put commas between rules. A rule is a host:
 
 example.com: that name only
 
-*.example.com: one more label. With **. one or more; with a dot alone the name itself too
+*.example.com: names with exactly one more label
+
+**.example.com: names with one or more
+
+.example.com: the same, and example.com itself
 
 192.0.2.7, 10.1.0.0/16, [fd00::1], localhost: those addresses, even internal ones
 

@@ -17,6 +17,7 @@ be run, 127 if it was not found.";
 /// Run a command that can reach the hosts on its list, and nothing else
 #[derive(Debug, Parser)]
 #[command(name = "egress-run", version, after_help = EXAMPLES)]
+#[command(override_usage = "egress-run [OPTIONS] -- COMMAND...")]
 struct Run {
     /// Print no denials and no warnings
     #[arg(long, short)]

@@ -51,7 +51,7 @@ pub fn arguments() -> Result<Vec<OsString>> {
 /// Returns only if that fails. `why` says what made sudo necessary.
 pub fn start_again(why: &str) -> Error {
     anyhow!(
-        "enforcement needs root, {why}, and {:#}. Run this as root, or have root start `egress daemon`",
+        "enforcement needs root, {why}, and {:#}. Run this as root, or have root start `egress daemon` (`systemctl start egress`)",
         try_sudo()
     )
 }

@@ -219,6 +219,15 @@ fn an_address_that_stands_in_for_another_gets_only_its_own_name() {
     let mut probe = probe_allowing(&lab, "one.example,two.example");
     let mut wire = probe.open(at(UNLISTED_V4, 80));
     wire.write_all((get("/", "two.example") + &get("/", "one.example")).as_bytes()).unwrap();
-    assert!(wire.read_through("cannot reach").contains("502 Bad Gateway"));
+    assert_eq!(wire.read_to_end(&mut Vec::new()).unwrap_err().to_string(), "ECONNRESET");
     assert_eq!(lab.take_received().hosts(), ["two.example"]);
+}
+
+#[test]
+fn a_server_that_is_down_is_a_failure_and_not_a_page() {
+    let lab = Lab::with_dns_only();
+    let fetch = ["curl", "-s", "http://listed.example/"];
+    for outcome in [lab.bare(fetch).run(), lab.guarded(ALLOW_LISTED, fetch).run()] {
+        outcome.assert_failure().assert_that(outcome.stdout.is_empty(), "no page");
+    }
 }

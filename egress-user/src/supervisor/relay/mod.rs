@@ -13,10 +13,11 @@ mod wire;
 
 pub use spares::Spares;
 
-use super::callers::{endpoint, socket_address};
+use super::callers::endpoint;
 use super::worker::Worker;
 use crate::hint;
 use crate::host::sock_diag::Connection;
+use crate::record::Record;
 use admission::Admission;
 use anyhow::{Context, Result};
 use egress_common::Protocol;
@@ -99,24 +100,19 @@ impl Relay<'_> {
             match self.admission.admit(names) {
                 // Another address stands in only for the names that it was chosen for.
                 Ok(are_new) => drop(self.server.take_if(|_| are_new && fallback.get().is_some())),
-                Err(refusal) => break own_response("403 Forbidden", &hint::describe(&refusal)),
+                Err(refusal) => break forbidden(&refusal),
             }
             request.iter().for_each(|request| self.client.enter_body(len, request.body));
             match self.pass(request.as_ref()).await? {
-                Ok(Ending::Answered { .. }) => {}
-                Ok(Ending::Unanswered { was_reset: true }) => {
+                Ending::Answered { .. } => {}
+                Ending::Unanswered { was_reset: true } => {
                     return Err(io::ErrorKind::ConnectionReset.into());
                 }
-                Ok(Ending::Unanswered { .. } | Ending::Closed) => break String::new(),
-                Ok(Ending::Unreadable) => {
+                Ending::Unanswered { .. } | Ending::Closed => break String::new(),
+                Ending::Unreadable => {
                     // The server has had its say, so this is only for the log.
                     let _ = self.admission.admit(vec![Shown::Unreadable]);
                     break String::new();
-                }
-                Err(unreachable) => {
-                    let message =
-                        format!("cannot reach {}: {unreachable}", socket_address(caller.asked));
-                    break own_response("502 Bad Gateway", &message);
                 }
             }
         };
@@ -151,8 +147,8 @@ impl Relay<'_> {
     }
 
     /// With no `request`, the address alone is allowed and all the rest goes through as it is.
-    /// The inner error says that no server could be reached.
-    async fn pass(&mut self, request: Option<&Request>) -> io::Result<io::Result<Ending>> {
+    /// A server that cannot be reached is an error, since a client takes any response for success.
+    async fn pass(&mut self, request: Option<&Request>) -> io::Result<Ending> {
         let Admission { worker, caller, fallback, .. } = self.admission;
         // One that is of no use is closed: a server with one thread would wait on it.
         let mut spare = self.server.is_none().then(|| worker.spares.take(caller.asked)).flatten();
@@ -165,31 +161,31 @@ impl Relay<'_> {
                     fallback.set(None);
                     Server { stream, is_shareable: true }
                 }
-                (None, None) => match dial::connect(self.admission).await {
-                    Ok(stream) => Server { stream, is_shareable: fallback.get().is_none() },
-                    Err(error) => return Ok(Err(error)),
-                },
+                (None, None) => {
+                    let stream = dial::connect(self.admission).await?;
+                    Server { stream, is_shareable: fallback.get().is_none() }
+                }
             };
             let Some(request) = request else {
                 exchange::tunnel(&mut self.client, &mut Incoming::new(&server.stream)).await?;
-                return Ok(Ok(Ending::Closed));
+                return Ok(Ending::Closed);
             };
             let ending = exchange::carry(request, &mut self.client, &server.stream).await?;
             // The server may have been closing the spare just then.
             if !(is_spare && matches!(ending, Ending::Unanswered { .. })) {
                 server.is_shareable &= ending == Ending::Answered { is_shareable: true };
                 self.server = Some(server);
-                return Ok(Ok(ending));
+                return Ok(ending);
             }
         }
     }
 }
 
-fn own_response(status: &str, message: &str) -> String {
-    let body = format!("egress: {message}\n");
+fn forbidden(refusal: &Record) -> String {
+    let body = format!("egress: {}\n", hint::describe(refusal));
     format!(
-        "HTTP/1.1 {status}\r\ncontent-type: text/plain; charset=utf-8\r\ncontent-length: {}\r\n\
-         connection: close\r\n\r\n{body}",
+        "HTTP/1.1 403 Forbidden\r\ncontent-type: text/plain; charset=utf-8\r\n\
+         content-length: {}\r\nconnection: close\r\n\r\n{body}",
         body.len()
     )
 }
