@@ -44,6 +44,10 @@ impl Network {
         let address = Address::from(address);
         let network = Self::around(address, prefix_len);
         if prefix_len == SINGLE {
+            // Its spelling would be `0.0.0.0`, which as a rule means loopback.
+            if address.translated().is_some_and(|inner| inner.dialled() != inner) {
+                return Err(Problem::BadAddress);
+            }
             Ok(Self::single(address))
         } else if network.first() != address {
             Err(Problem::HostBits(network.to_string()))

@@ -174,3 +174,11 @@ fn text_from_another_process_is_checked_again() {
         assert!(Policy::from_text(serde_json::from_str(json).unwrap()).is_err(), "{json}");
     }
 }
+
+#[test]
+fn the_unspecified_address_inside_ipv6_is_no_rule_for_loopback() {
+    for rule in ["[2002::1]", "[64:ff9b::]:80"] {
+        let problem = egress::Policy::builder().allow(rule).unwrap_err().problem;
+        assert_eq!(problem, egress::policy::Problem::BadAddress, "{rule}");
+    }
+}
