@@ -44,6 +44,8 @@ fn multicast_is_stopped() {
 #[test]
 fn fast_open_and_multipath_tcp_are_stopped() {
     let lab = Lab::new();
+    // Some kernels start each network namespace with it off.
+    lab.tune_host("mptcp/enabled", "1");
     for server in UNLISTED_ADDRESSES.map(|address| at(address, 7000)) {
         let fast_open = format!("fast-open {server} {}", hex::encode(MARKER));
         assert_stopped(&lab, &ALLOW_LISTED, &fast_open, MARKER);
