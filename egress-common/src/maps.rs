@@ -250,6 +250,18 @@ pub struct Broker {
     pub has_landlock: u32,
 }
 
+/// The offsets in the kernel's `sk_buff` of the two members whose sum is its `skb_shared_info`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct PacketLayout {
+    pub head: u32,
+    pub end: u32,
+}
+
+impl PacketLayout {
+    pub const UNKNOWN: Self = Self { head: 0, end: 0 };
+}
+
 /// The sizes of an IPv4 and an IPv6 socket address. seccomp can see a size, but not a family.
 pub const IP_ADDRESS_LENS: [u32; 2] = [16, 28];
 

@@ -102,6 +102,12 @@ fn packet_in(context: SkBuffContext) -> i32 {
     verdict(inbound::judge(Skb::from(context)))
 }
 
+/// Never attached: the loader reads what the kernel makes of it.
+#[cgroup_skb(egress)]
+fn show_layout(context: SkBuffContext) -> i32 {
+    Skb::from(context).show_layout().into()
+}
+
 /// Sits on the resolver's UDP sockets, so that nobody outside the sandbox can use them.
 #[socket_filter]
 fn resolver_gate(context: SkBuffContext) -> i64 {

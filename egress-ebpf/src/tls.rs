@@ -26,7 +26,7 @@ pub fn read(skb: Skb, segment: Segment, socket: &mut Socket, settings: &Settings
     let unread = socket.hello.enter_segment(segment.sequence).ok()?;
     socket.cursor = segment.start.wrapping_add(unread);
     // The server would take an urgent byte out of the stream, and read another hello than we do.
-    let readable = !segment.has(URG) && read_new_bytes(skb, socket);
+    let readable = !segment.has(URG) && skb.is_fixed() && read_new_bytes(skb, socket);
     let finding = if readable { socket.hello.finding() } else { Finding::Unreadable };
     if finding == Finding::Nothing {
         return Some(());

@@ -6,6 +6,7 @@
 mod call;
 mod lookup;
 pub mod map;
+mod pages;
 pub mod security;
 mod skb;
 

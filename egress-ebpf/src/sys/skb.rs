@@ -14,7 +14,7 @@ const AF_INET: u32 = 2;
 const LOOPBACK_INTERFACE: u32 = 1;
 
 #[derive(Clone, Copy)]
-pub struct Skb(*mut __sk_buff);
+pub struct Skb(pub(super) *mut __sk_buff);
 
 impl From<SkBuffContext> for Skb {
     fn from(context: SkBuffContext) -> Self {

@@ -1,5 +1,6 @@
 //! User space's side of the kernel programs: loading them, and writing their maps.
 
+mod layout;
 mod lsm;
 mod maps;
 mod programs;

@@ -3,14 +3,15 @@
 //! This is aya's loader less the steps that would double start-up: it reads the kernel's BTF and
 //! probes for features on every run, and its links would end enforcement with the process.
 
-use super::Maps;
 use super::verifier::{BROKER_HOOKS, Hook, NEEDS, PIN_HOOKS, SOCKET_HOOKS, Verifier, refused};
+use super::{Maps, layout};
 use crate::host::cgroup::Cgroup;
 use crate::sys::bpf;
 use anyhow::{Context, Result};
 use aya::maps::{InodeStorage, MapData};
 use aya_obj::Object;
 use aya_obj::btf::BtfFeatures;
+use egress_common::maps::PacketLayout;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -38,6 +39,9 @@ pub struct Programs {
     resolver_gate: OwnedFd,
     /// Why the security hooks are not among the programs, if they are not.
     pub without_lsm: Option<String>,
+    /// The packet hook refuses a hello whose bytes the sender could still change. A command's
+    /// seccomp filter keeps it from sending one.
+    pub sees_lent_pages: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -91,7 +95,7 @@ impl Programs {
         let definitions = std::mem::take(&mut object.maps);
         let create = |(name, definition): (&String, &aya_obj::Map)| {
             let map = MapData::create(definition.clone(), name, Some(btf.as_fd()))?;
-            if !definition.data().is_empty() {
+            if !definition.data().is_empty() && name != layout::MAP {
                 bpf::set_constants(&map, definition.data())?;
             }
             Ok((name.clone(), map.fd().as_fd().try_clone_to_owned()?))
@@ -109,14 +113,19 @@ impl Programs {
         object.relocate_calls(&code)?;
 
         let verifier = Verifier { object: &object, btf: btf.as_fd() };
-        let set_apart = [&[GATE, DEVICES][..], &SOCKET_HOOKS, &PIN_HOOKS, &BROKER_HOOKS].concat();
+        let is_command = purpose == Purpose::Command;
+        let found = if is_command { None } else { layout::find(&verifier) };
+        let constants = found.unwrap_or(PacketLayout::UNKNOWN);
+        bpf::set_constants(&maps.data(layout::MAP)?, bytemuck::bytes_of(&constants))?;
+
+        let singles = [GATE, DEVICES, layout::PROGRAM];
+        let set_apart = [&singles[..], &SOCKET_HOOKS, &PIN_HOOKS, &BROKER_HOOKS].concat();
         let mut names: Vec<_> = object
             .programs
             .keys()
             .map(String::as_str)
             .filter(|name| !set_apart.contains(name))
             .collect();
-        let is_command = purpose == Purpose::Command;
         names.extend(is_command.then_some(DEVICES));
         names.sort_by_key(|name| verifier.size(name));
 
@@ -146,7 +155,8 @@ impl Programs {
             for helper in helpers {
                 hooks.extend(finished(helper?)?);
             }
-            Ok(Self { maps, hooks, pin_hooks, resolver_gate, without_lsm })
+            let sees_lent_pages = found.is_some();
+            Ok(Self { maps, hooks, pin_hooks, resolver_gate, without_lsm, sees_lent_pages })
         })
     }
 
@@ -214,7 +224,7 @@ impl Attachment {
     /// A map lasts as long as an attached program uses it.
     fn reopen_maps(&self) -> impl Iterator<Item = (String, OwnedFd)> {
         let maps = (self.object == object_digest()).then_some(&self.maps).into_iter().flatten();
-        maps.filter_map(|(name, id)| {
+        maps.filter(|(name, _)| *name != layout::MAP).filter_map(|(name, id)| {
             Some((
                 name.clone(),
                 MapData::from_id(*id).ok()?.fd().as_fd().try_clone_to_owned().ok()?,

@@ -66,7 +66,7 @@ fn attach(
     let programs = Programs::load(Purpose::Attach, None)?;
     let tasks = inspect::tasks(&cgroup, vetting)?;
     let survey = Survey::new(&cgroup, &tasks, vetting, &policy.allow_unix)?;
-    let gaps = survey.gaps(programs.without_lsm.is_none())?;
+    let gaps = survey.gaps(&programs)?;
     ensure!(gaps.is_empty() || vetting == Vetting::Partial, Refused(gaps));
     spec.target = Target::Running { cgroup: cgroup.path().to_owned(), vetting, gaps };
     [spec.resolv_conf, spec.hosts] = inspect::resolver_files(&tasks, vetting)?;

@@ -2,7 +2,9 @@
 
 use super::{checked, new_descriptor};
 use aya::maps::{HashMap, IterableMap, MapData};
-use aya_obj::generated::{BPF_F_ALLOW_MULTI, bpf_attr, bpf_cmd, bpf_prog_info, bpf_prog_type};
+use aya_obj::generated::{
+    BPF_F_ALLOW_MULTI, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_info, bpf_prog_type,
+};
 use aya_obj::{Function, Program};
 use bytemuck::Pod;
 use std::io;
@@ -34,7 +36,8 @@ pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
     }))
 }
 
-/// Fills the map that stands for a section of constants. `data` is as long as its one value.
+/// Fills the map that stands for a section of constants, for good, so that the verifier can go by
+/// them. `data` is as long as its one value.
 pub fn set_constants(map: &MapData, data: &[u8]) -> anyhow::Result<()> {
     anyhow::ensure!(
         map.info()?.value_size() as usize == data.len(),
@@ -45,6 +48,9 @@ pub fn set_constants(map: &MapData, data: &[u8]) -> anyhow::Result<()> {
         attributes.__bindgen_anon_2.map_fd = number;
         attributes.__bindgen_anon_2.key = &raw const key as u64;
         attributes.__bindgen_anon_2.__bindgen_anon_1.value = data.as_ptr() as u64;
+    }))?;
+    checked(bpf(bpf_cmd::BPF_MAP_FREEZE, |attributes| {
+        attributes.__bindgen_anon_2.map_fd = number
     }))?;
     Ok(())
 }
@@ -129,14 +135,29 @@ fn change_attachment(
 }
 
 pub fn program_id(program: BorrowedFd) -> io::Result<u32> {
+    Ok(program_info(program, &mut [])?.id)
+}
+
+/// A short program's instructions as the verifier left them. Zeroes follow its end, and stand for
+/// all of it if the kernel will not show them.
+pub fn translation(program: BorrowedFd) -> io::Result<[bpf_insn; 64]> {
+    // SAFETY: an instruction holds only integers.
+    let mut instructions: [bpf_insn; 64] = unsafe { std::mem::zeroed() };
+    program_info(program, &mut instructions)?;
+    Ok(instructions)
+}
+
+fn program_info(program: BorrowedFd, instructions: &mut [bpf_insn]) -> io::Result<bpf_prog_info> {
     // SAFETY: the structure holds only integers.
     let mut info: bpf_prog_info = unsafe { std::mem::zeroed() };
+    info.xlated_prog_len = size_of_val(instructions) as u32;
+    info.xlated_prog_insns = instructions.as_mut_ptr() as u64;
     checked(bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, |attributes| {
         attributes.info.bpf_fd = program.as_raw_fd() as u32;
         attributes.info.info = &raw mut info as u64;
         attributes.info.info_len = size_of::<bpf_prog_info>() as u32;
     }))?;
-    Ok(info.id)
+    Ok(info)
 }
 
 pub fn program_by_id(id: u32) -> io::Result<OwnedFd> {

@@ -35,6 +35,7 @@ mod http_relay;
 mod inbound;
 mod lab;
 mod learn;
+mod lent_pages;
 mod load;
 mod nesting;
 mod netem;

@@ -4,13 +4,10 @@ use std::io::{Read, Write};
 
 use egress_tests::plan::*;
 use egress_tests::servers::nginx;
-use egress_tests::{Lab, Outcome, Probe, User, Wire, position, wait_until};
+use egress_tests::{Lab, Outcome, Probe, User, Wire, wait_until};
 
-use crate::support::tls_client::Client;
+use crate::support::tls_client::{Client, IMPOSTOR, renamed, server_hello};
 use crate::support::*;
-
-/// As long as [`LISTED`], so that one can be written over the other.
-const IMPOSTOR: &str = "hidden.example";
 
 fn server() -> String {
     at(LISTED_V4, 443)
@@ -138,11 +135,6 @@ fn assert_never_arrives(flags: &[&str], trace: &[u8], send: impl Fn(&mut Probe))
     let outcome = probe.finish();
     outcome.assert_that(!tap.saw(trace), "it to stay in");
     outcome
-}
-
-fn renamed(hello: &[u8], name: &str) -> Vec<u8> {
-    let start = position(hello, LISTED.as_bytes()).expect("the listed name");
-    [&hello[..start], name.as_bytes(), &hello[start + LISTED.len()..]].concat()
 }
 
 #[test]
@@ -310,8 +302,7 @@ fn nginx_serves_only_the_listed_of_its_two_sites() {
 fn a_warning_before_the_servers_hello_does_not_end_the_handshake() {
     const UNRECOGNISED_NAME: &[u8] = &[21, 3, 3, 0, 2, 1, 112];
     const KEY_EXCHANGE: &[u8] = &[22, 3, 3, 0, 5, 16, 0, 0, 1, 0];
-    let server_hello = [&[22, 3, 3, 0, 42, 2, 0, 0, 38, 3, 3][..], &[0; 36]].concat();
-    let answer = [UNRECOGNISED_NAME, &server_hello].concat();
+    let answer = [UNRECOGNISED_NAME, &server_hello()].concat();
 
     let lab = Lab::with_dns_only();
     let listener = lab.on_world(|| std::net::TcpListener::bind(server()).unwrap());

@@ -18,6 +18,7 @@ const NETWORK: &[&str] = &[
     "dns_leaks",
     "http::another_sites_name_gets_a_403_with_the_reason_and_the_flag",
     "inbound",
+    "lent_pages",
     "netem",
     "rules::a_listed_host_is_shut_on_other_ports_and_protocols",
     "rules::an_empty_policy_denies_everything",

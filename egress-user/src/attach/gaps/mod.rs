@@ -9,11 +9,16 @@ pub use privileges::dangerous_capabilities;
 
 use super::task::{Namespaces, Task};
 use crate::host::cgroup::Cgroup;
+use crate::kernel::Programs;
 use crate::supervisor::protocol::Vetting;
 use anyhow::{Context, Result};
 use nix::unistd::getpid;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+
+const LENT_PAGES: &str = "with `sendfile` it could change a TLS hello after the name was read, \
+    which this kernel keeps from us: use `egress oci-runtime`, or boot without \
+    `lockdown=confidentiality`";
 
 pub struct Survey<'a> {
     cgroup: &'a Cgroup,
@@ -35,13 +40,17 @@ impl<'a> Survey<'a> {
         Ok(Self { cgroup, tasks, vetting, ours, allowed_sockets })
     }
 
-    /// Without `has_lsm` nothing judges unix sockets, so each one in sight is a gap.
-    pub fn gaps(&self, has_lsm: bool) -> Result<Vec<String>> {
+    pub fn gaps(&self, programs: &Programs) -> Result<Vec<String>> {
         let mut gaps = Vec::from_iter(privileges::capabilities(self));
         gaps.extend(privileges::tracing(self));
         gaps.extend(self.second_network());
         gaps.extend(sockets::held(self)?);
-        gaps.extend(files::in_sight(self, has_lsm)?);
+        // Without the security module nothing judges unix sockets, so each one in sight is a gap.
+        gaps.extend(files::in_sight(self, programs.without_lsm.is_none())?);
+        // The runtime's seccomp filter shuts these calls.
+        if !programs.sees_lent_pages && self.vetting != Vetting::BeforeStart {
+            gaps.push(LENT_PAGES.to_owned());
+        }
         let mut seen = HashSet::new();
         gaps.retain(|gap| seen.insert(gap.clone()));
         Ok(gaps)

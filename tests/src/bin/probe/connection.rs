@@ -1,12 +1,15 @@
 //! One TCP connection that stays open from request to request. Bytes are given in hex.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr};
+use std::os::unix::fs::FileExt;
 
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use socket2::Socket;
 
-use crate::Answer;
 use crate::internet::{connect, from_hex, tcp_socket_for};
+use crate::{Answer, sys};
 
 #[derive(clap::Subcommand)]
 pub enum Request {
@@ -20,6 +23,10 @@ pub enum Request {
     Write { hex: String },
     /// Write bytes, the last of them as urgent data
     WriteUrgent { hex: String },
+    /// Write bytes with `sendfile`, and then put others in their place in the file
+    SendFile { hex: String, then: String },
+    /// Write bytes with `MSG_ZEROCOPY`
+    SendZeroCopy { hex: String },
     /// Print up to LIMIT bytes, or an empty line at the end
     Read { limit: usize },
     /// Close the sending half
@@ -44,6 +51,18 @@ impl Request {
             }
             Self::Write { hex } => open?.write_all(&from_hex(&hex)?)?,
             Self::WriteUrgent { hex } => _ = open?.send_out_of_band(&from_hex(&hex)?)?,
+            Self::SendFile { hex, then } => {
+                let file = File::from(memfd_create("lent", MFdFlags::empty())?);
+                file.write_all_at(&from_hex(&hex)?, 0)?;
+                open?.sendfile(&file, 0, None)?;
+                file.write_all_at(&from_hex(&then)?, 0)?;
+            }
+            Self::SendZeroCopy { hex } => {
+                let socket = open?;
+                sys::set_option(socket, libc::SOL_SOCKET, libc::SO_ZEROCOPY, &1_i32.to_ne_bytes())?;
+                // The kernel reads the bytes after the call has returned.
+                socket.send_with_flags(from_hex(&hex)?.leak(), libc::MSG_ZEROCOPY)?;
+            }
             Self::Read { limit } => {
                 let mut bytes = vec![0; limit];
                 let length = open?.read(&mut bytes)?;

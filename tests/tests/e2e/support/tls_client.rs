@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
+use egress_tests::plan::LISTED;
 use egress_tests::servers::certificates;
 use egress_tests::{Probe, Wire, position};
 use rustls::crypto::CryptoProvider;
@@ -12,6 +13,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
 const RECORD_HEADER: usize = 5;
+
+/// As long as [`LISTED`], so that one can be written over the other.
+pub const IMPOSTOR: &str = "hidden.example";
 
 pub struct Client {
     name: String,
@@ -107,6 +111,16 @@ impl Client {
         }
         bytes
     }
+}
+
+pub fn renamed(hello: &[u8], name: &str) -> Vec<u8> {
+    let start = position(hello, LISTED.as_bytes()).expect("the listed name");
+    [&hello[..start], name.as_bytes(), &hello[start + LISTED.len()..]].concat()
+}
+
+/// The shortest record that accepts a hello.
+pub fn server_hello() -> Vec<u8> {
+    [&[22, 3, 3, 0, 42, 2, 0, 0, 38, 3, 3][..], &[0; 36]].concat()
 }
 
 fn configuration(provider: CryptoProvider) -> ClientConfig {
