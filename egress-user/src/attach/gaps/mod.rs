@@ -17,8 +17,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 const LENT_PAGES: &str = "with `sendfile` it could change a TLS hello after the name was read, \
-    which this kernel keeps from us: use `egress oci-runtime`, or boot without \
-    `lockdown=confidentiality`";
+    and this kernel does not let that be seen (`lockdown=confidentiality`, or `bpf_jit_harden=2` \
+    with `kptr_restrict=2`): use `egress oci-runtime`";
 
 pub struct Survey<'a> {
     cgroup: &'a Cgroup,
