@@ -32,6 +32,7 @@ pub mod protocol;
 pub(crate) mod relay;
 mod services;
 mod unix_peers;
+mod vigil;
 mod worker;
 mod worker_process;
 

@@ -9,6 +9,7 @@ use super::gate::{self, Gate};
 use super::journal::{self, Journal};
 use super::lines::Lines;
 use super::protocol::{FromWorker, Target, ToWorker};
+use super::vigil::{self, Vigil};
 use super::worker_process::Post;
 use super::{control, cut, own_addresses, relay};
 use crate::host::channel::Channel;
@@ -36,6 +37,7 @@ pub struct Worker {
     pub enforcer: RefCell<Enforcer>,
     pub journal: RefCell<Journal>,
     pub backlog: Backlog,
+    pub vigil: Vigil,
     pub resolver: Resolver,
     pub callers: Callers,
     pub events: RefCell<Events>,
@@ -68,6 +70,7 @@ async fn work(post: &Post, keeper: &Channel) -> Result<()> {
         enforcer: RefCell::new(enforcer),
         journal: RefCell::new(journal),
         backlog: Backlog::default(),
+        vigil: Vigil::default(),
         resolver,
         callers: Callers::open(&post.programs.maps)?,
         events: RefCell::new(Events::open(post, &sockets)?),
@@ -86,6 +89,7 @@ async fn work(post: &Post, keeper: &Channel) -> Result<()> {
     vital.spawn_local(control::serve(worker.clone(), post, detach)?);
     vital.spawn_local(journal::flush_regularly(worker.clone()));
     vital.spawn_local(backlog::clear_regularly(worker.clone()));
+    vital.spawn_local(vigil::keep(worker.clone()));
     vital.spawn_local(upkeep(worker.clone()));
     for (service, socket) in &post.services {
         let (worker, socket) = (worker.clone(), socket.try_clone()?);

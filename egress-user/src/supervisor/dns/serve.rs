@@ -35,6 +35,7 @@ pub async fn serve_udp(worker: Rc<Worker>, socket: OwnedFd) -> Result<()> {
     loop {
         let (len, client) = socket.recv_from(&mut buffer).await?;
         let Some(request) = Request::parse(&buffer[..len]) else { continue };
+        worker.vigil.note_request();
         let outcome = match request.begin(&worker) {
             Progress::Done(outcome) => outcome,
             Progress::Waiting(name) => match places.clone().try_acquire_owned() {

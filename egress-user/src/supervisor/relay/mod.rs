@@ -97,6 +97,7 @@ impl Relay<'_> {
                     return Ok(());
                 }
             };
+            worker.vigil.note_request();
             match self.admission.admit(names) {
                 // Another address stands in only for the names that it was chosen for.
                 Ok(are_new) => drop(self.server.take_if(|_| are_new && fallback.get().is_some())),
