@@ -11,6 +11,8 @@ use crate::table::{Bound, Table};
 
 /// Long enough for a log's delayed writes to fall in the turn that caused them.
 const TURN: Duration = Duration::from_millis(120);
+const PAUSE: Duration = Duration::from_millis(2);
+const PAUSES_IN_A_TURN: usize = 30;
 const DOWNLOAD_MEBIBYTES: u32 = 128;
 
 pub const fn title(protocol: Protocol) -> &'static str {
@@ -65,6 +67,18 @@ pub fn connect_and_close(run: &mut Run) {
     let request = Request::Fetch { resource, repeat_for: TURN };
     let turn = |each: &mut Contender| super::micros(each.client.ask(&request));
     let table = Table::new("New HTTP connection, asked to close", "µs");
+    run.publish(table.interleave(run.rounds(), &mut run.contenders(|_| true), turn));
+}
+
+pub fn connect_after_a_pause(run: &mut Run) {
+    let turn = |each: &mut Contender| {
+        let fetch = |_| {
+            std::thread::sleep(PAUSE);
+            each.client.fetch(Protocol::Http, LISTED).expect("a response")
+        };
+        super::micros((0..PAUSES_IN_A_TURN).map(fetch).collect())
+    };
+    let table = Table::new("New HTTP connection, after a pause", "µs");
     run.publish(table.interleave(run.rounds(), &mut run.contenders(|_| true), turn));
 }
 

@@ -34,6 +34,8 @@ pub enum Measure {
     Http,
     /// The same with `Connection: close`, which leaves the relay no connection to use again
     HttpClose,
+    /// The same as `http`, but with a pause before each, in which every process goes to sleep
+    HttpAlone,
     TlsDownload,
     HttpDownload,
     /// A lookup that gives an address never seen before
@@ -72,6 +74,7 @@ impl Measure {
             Self::Tls => connections::connect(run, Protocol::Tls),
             Self::Http => connections::connect(run, Protocol::Http),
             Self::HttpClose => connections::connect_and_close(run),
+            Self::HttpAlone => connections::connect_after_a_pause(run),
             Self::TlsDownload => connections::download(run, Protocol::Tls),
             Self::HttpDownload => connections::download(run, Protocol::Http),
             Self::LookupNew => lookups::new_address(run),
