@@ -14,6 +14,7 @@ pub struct Task {
     pub uids: Vec<u32>,
     /// Those that it has, or could get by running a set-uid program.
     pub capabilities: CapabilitySet,
+    pub has_seccomp: bool,
     pub namespaces: Namespaces,
     /// Whether it is the first process of its PID namespace.
     pub is_init: bool,
@@ -45,6 +46,7 @@ impl Task {
             name: status.field("Name").collect::<Vec<_>>().join(" "),
             uids: status.field("Uid").map(str::parse).collect::<Result<_, _>>()?,
             capabilities: CapabilitySet::from_bits_retain(capabilities),
+            has_seccomp: status.number("Seccomp", 10)? != 0,
             namespaces: Namespaces { user, network, mount, pid },
             is_init: status.field("NSpid").last() == Some("1"),
         }))

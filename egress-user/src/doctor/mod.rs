@@ -8,7 +8,7 @@ pub use probe::run as probe;
 use crate::cli::run::CommandArgs;
 use crate::cli::sandbox_args::SandboxArgs;
 use crate::host::cgroup::Cgroup;
-use crate::kernel::{Programs, Purpose};
+use crate::kernel::{Programs, Purpose, lsm};
 use crate::launcher::{self, Launch, Reporter};
 use crate::registry::DAEMON_SOCKET;
 use crate::supervisor::client;
@@ -76,12 +76,15 @@ pub fn run() -> Result<ExitCode> {
 }
 
 fn load() -> Result<()> {
-    if Programs::load(Purpose::Command, None)?.without_lsm.is_some() {
-        note(
+    if !Programs::load(Purpose::Command, None)?.has_lsm {
+        let advice = match lsm::is_active() {
+            true => "The module is on, but this kernel forbids its programs or has no BTF",
+            false => "To get them, add `bpf` to the kernel's `lsm=` option and reboot",
+        };
+        note(format_args!(
             "no BPF security hooks: connecting can be slower, `attach` cannot shut unix sockets, \
-             and under @self a replaced policy or log is noticed but not prevented. \
-             To get them, add `bpf` to the kernel's `lsm=` option and reboot",
-        );
+             and under @self a replaced policy or log is noticed but not prevented. {advice}"
+        ));
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use std::io;
 
 /// Whether `bpf` is among the kernel's security modules. Without it the programs would attach
 /// and enforce nothing. Needs root.
-fn is_active() -> bool {
+pub fn is_active() -> bool {
     // A mount of our own, attached nowhere: many containers and some hosts have none.
     let modules = || -> io::Result<String> {
         let context = fsopen("securityfs", FsOpenFlags::FSOPEN_CLOEXEC)?;

@@ -1,7 +1,7 @@
 //! User space's side of the kernel programs: loading them, and writing their maps.
 
 mod layout;
-mod lsm;
+pub mod lsm;
 mod maps;
 mod programs;
 mod rulebook;

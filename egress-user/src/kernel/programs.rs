@@ -37,8 +37,8 @@ pub struct Programs {
     /// Empty where the kernel refuses them.
     pin_hooks: Vec<Hook>,
     resolver_gate: OwnedFd,
-    /// Why the security hooks are not among the programs, if they are not.
-    pub without_lsm: Option<String>,
+    /// The security hooks are among the programs.
+    pub has_lsm: bool,
     /// The packet hook refuses a hello whose bytes the sender could still change. A command's
     /// seccomp filter keeps it from sending one.
     pub sees_lent_pages: bool,
@@ -137,17 +137,17 @@ impl Programs {
         std::thread::scope(|scope| {
             let helpers = [(); HELPER_THREADS]
                 .map(|()| std::thread::Builder::new().spawn_scoped(scope, work));
-            let (mut hooks, pin_hooks, without_lsm) = match verifier.security_hooks(&SOCKET_HOOKS) {
+            let (mut hooks, pin_hooks, has_lsm) = match verifier.security_hooks(&SOCKET_HOOKS) {
                 Ok(hooks) => {
                     let pin_hooks = is_command.then(|| verifier.security_hooks(&PIN_HOOKS).ok());
-                    (hooks, pin_hooks.flatten().unwrap_or_default(), None)
+                    (hooks, pin_hooks.flatten().unwrap_or_default(), true)
                 }
                 // A kernel may lack or forbid the broker's too. The command's init tries for real
                 // which are in force, and with neither set it allows no unix socket.
-                Err(error) => {
+                Err(_) => {
                     let wanted = BROKER_HOOKS.iter().filter(|_| is_command);
                     let hooks: Result<_> = wanted.map(|name| verifier.hook(name)).collect();
-                    (hooks.unwrap_or_default(), Vec::new(), Some(format!("{error:#}")))
+                    (hooks.unwrap_or_default(), Vec::new(), false)
                 }
             };
             let (_, resolver_gate) = verifier.hook(GATE)?;
@@ -156,7 +156,7 @@ impl Programs {
                 hooks.extend(finished(helper?)?);
             }
             let sees_lent_pages = found.is_some();
-            Ok(Self { maps, hooks, pin_hooks, resolver_gate, without_lsm, sees_lent_pages })
+            Ok(Self { maps, hooks, pin_hooks, resolver_gate, has_lsm, sees_lent_pages })
         })
     }
 

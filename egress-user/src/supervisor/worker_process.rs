@@ -99,8 +99,8 @@ impl Post {
                 .context("cannot enter the target's network namespace")?;
         }
         let page = outer_page.or(spec.ask_timeout.filter(|_| is_command).map(page).transpose()?);
-        let earlier = (is_command && programs.without_lsm.is_some())
-            .then(|| SockDiag::open()?.bound_unix_sockets());
+        let earlier =
+            (is_command && !programs.has_lsm).then(|| SockDiag::open()?.bound_unix_sockets());
         Ok(Self {
             earlier_unix_sockets: earlier
                 .into_iter()

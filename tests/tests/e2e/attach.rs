@@ -9,10 +9,10 @@ use crate::support::*;
 const LIKE_A_CONTAINER: [&str; 3] = ["--pid", "--mount", "--net"];
 const LOOPBACK_UP: &str = "ip link set lo up";
 
-/// An unprivileged probe with namespaces of its own, and no link but loopback.
+/// An unprivileged probe with namespaces of its own, no link but loopback, and a seccomp filter.
 fn contained_probe(target: &Target, setup: &str) -> Probe {
     let job = target.job(&LIKE_A_CONTAINER, &format!("{LOOPBACK_UP}\n{setup}"));
-    job.args(UNPRIVILEGED).args(["probe"]).probe()
+    job.args(UNPRIVILEGED).args(["probe", "rejecting-programs", "probe"]).probe()
 }
 
 #[track_caller]
@@ -132,6 +132,20 @@ fn a_target_that_holds_a_way_round_is_refused_with_the_fix() {
         innocent.expect(format!("echo {UNLISTED_V4}:7000"), "EPERM");
         egress(&lab, &["ps"]).assert_stdout_has("partial").assert_stdout_has(cause);
         egress(&lab, &["detach", &id]).assert_success();
+    }
+}
+
+#[test]
+fn a_target_with_no_seccomp_filter_is_refused_unless_the_kernel_can_shut_its_other_sockets() {
+    let lab = Lab::with_dns_only();
+    let target = Target::new(&lab, "unfiltered");
+    let _probe =
+        target.job(&LIKE_A_CONTAINER, LOOPBACK_UP).args(UNPRIVILEGED).args(["probe"]).probe();
+    let attached = target.try_attach(&[]);
+    if has_lsm(&lab) {
+        attached.assert_success();
+    } else {
+        attached.assert_code(2).assert_stderr_has("has no seccomp filter");
     }
 }
 

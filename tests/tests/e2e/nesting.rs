@@ -2,6 +2,8 @@
 
 use egress_tests::{Lab, Probe, User};
 
+use crate::support::has_lsm;
+
 const ATTEMPTS: [&str; 4] = [
     "rename kept/policy.toml kept/old.toml",
     "rename kept/other kept/policy.toml",
@@ -34,11 +36,7 @@ fn only_an_ordinary_user_under_self_gets_one() {
 #[test]
 fn the_policy_stays_in_its_place_or_without_the_lsm_its_loss_is_reported() {
     let lab = Lab::with_dns_only();
-    // A guest's name says what it has. Elsewhere only a try can tell.
-    let has_lsm = match std::env::var("EGRESS_TEST_GUEST") {
-        Ok(guest) => !guest.ends_with("no-bpf-lsm"),
-        Err(_) => !lab.bare(["egress", "doctor"]).run().stdout.contains("no BPF security hooks"),
-    };
+    let has_lsm = has_lsm(&lab);
     for attempt in ATTEMPTS {
         furnish(&lab);
         lab.bare(["probe"]).user(User::Ordinary).probe().expect(attempt, "ok");

@@ -26,6 +26,7 @@ const NETWORK: &[&str] = &[
 ];
 /// The ways round, which are shut differently with and without the BPF LSM.
 const CONFINEMENT: &[&str] = &[
+    "attach::a_target_with_no_seccomp_filter_is_refused_unless_the_kernel_can_shut_its_other_sockets",
     "confinement",
     "doctor",
     "enforcer_failure",

@@ -46,7 +46,10 @@ impl<'a> Survey<'a> {
         gaps.extend(self.second_network());
         gaps.extend(sockets::held(self)?);
         // Without the security module nothing judges unix sockets, so each one in sight is a gap.
-        gaps.extend(files::in_sight(self, programs.without_lsm.is_none())?);
+        gaps.extend(files::in_sight(self, programs.has_lsm)?);
+        if !programs.has_lsm {
+            gaps.extend(sockets::unfiltered(self));
+        }
         // The runtime's seccomp filter shuts these calls.
         if !programs.sees_lent_pages && self.vetting != Vetting::BeforeStart {
             gaps.push(LENT_PAGES.to_owned());

@@ -1,5 +1,5 @@
-//! The sockets that a target holds already. A socket obeys the programs of the cgroup that it was
-//! made in, whoever holds it now.
+//! The sockets that a target holds already, or could make unseen. A socket obeys the programs of
+//! the cgroup that it was made in, whoever holds it now.
 
 use super::Survey;
 use crate::host::process;
@@ -47,6 +47,15 @@ pub fn held(survey: &Survey) -> Result<Vec<String>> {
         Ok(())
     })?;
     Ok(gaps)
+}
+
+/// Only the security module or seccomp can refuse the families of socket that no hook judges.
+pub fn unfiltered(survey: &Survey) -> Option<String> {
+    let task = survey.tasks.iter().find(|task| !task.has_seccomp)?;
+    Some(format!(
+        "{task} has no seccomp filter, and could open a vsock socket: keep the engine's default \
+         profile, or give a unit `RestrictAddressFamilies=AF_INET AF_INET6 AF_UNIX`"
+    ))
 }
 
 /// The hooks judge a stream when it connects, and never again.

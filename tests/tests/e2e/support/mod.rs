@@ -75,6 +75,14 @@ pub fn wait_for_connections_to_close(lab: &Lab) {
     });
 }
 
+/// A guest's name says whether it has the BPF security module. Elsewhere only a try can tell.
+pub fn has_lsm(lab: &Lab) -> bool {
+    match std::env::var("EGRESS_TEST_GUEST") {
+        Ok(guest) => !guest.ends_with("no-bpf-lsm"),
+        Err(_) => !lab.bare(["egress", "doctor"]).run().stdout.contains("no BPF security hooks"),
+    }
+}
+
 /// Lets the ordinary user run anything through sudo, with no password.
 pub fn grant_sudo(lab: &Lab) {
     let quiet = "Defaults !syslog, !pam_session, !use_pty";
