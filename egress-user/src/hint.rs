@@ -46,6 +46,7 @@ pub fn flag_for(record: &Record) -> Option<String> {
         |address: IpAddr| Some(format!("{}{suffix}", SocketAddr::new(address, record.port?)));
     match record.reason {
         _ if record.approval_page => None,
+        Reason::NameMismatch if record.rule.is_some() => None,
         Reason::NotListed | Reason::NameMismatch if record.nameless && name.is_some() => {
             let private = if Class::of(address?.into()) == Class::Public { "" } else { "-private" };
             Some(format!("--allow{private} {}:{}/raw", name?, record.port?))
@@ -140,7 +141,12 @@ fn remark(record: &Record) -> Option<String> {
         Reason::Metadata => "it hands out this machine's cloud credentials".to_owned(),
         Reason::Expired => "the program must look the name up again".to_owned(),
         Reason::Protocol => "only plain TCP and UDP can be allowed".to_owned(),
-        Reason::NameMismatch if record.nameless => "the connection showed no name".to_owned(),
+        Reason::NameMismatch if record.rule.is_some() => {
+            "the name is listed, but no lookup of it gave this address".to_owned()
+        }
+        Reason::NameMismatch if record.nameless => {
+            "the connection showed no name; allowing it opens every site on that address".to_owned()
+        }
         Reason::Loopback => "or --allow @self, if the server runs in the sandbox".to_owned(),
         Reason::UnixSocket if hands_over_the_machine(record.name.as_ref()?) => {
             "it would hand over the machine".to_owned()

@@ -266,6 +266,9 @@ fn explain(worker: &Worker, connect: &Connect, record: &mut Record) -> Option<Na
         {
             record.reason = Reason::Expired;
         }
+        // The name is listed, but did not resolve to this address.
+        (_, Decision::Allow(_)) if decision.reason() == Reason::NameMismatch && shown.is_some() => {
+        }
         _ => return name.cloned(),
     }
     record.rule = judgement.rule.map(Into::into);

@@ -48,6 +48,20 @@ fn each_distinct_denial_is_one_line_whose_flag_works() {
 }
 
 #[test]
+fn a_listed_name_at_another_names_address_is_not_told_to_list_itself() {
+    let lab = Lab::new();
+    for (scheme, port) in [("http", 80), ("https", 443)] {
+        let pinned = format!("--resolve {NEIGHBOUR}:{port}:{LISTED_V4} {scheme}://{NEIGHBOUR}/");
+        let curl = format!("curl -fsS {scheme}://{LISTED}/ {pinned}");
+        let outcome =
+            lab.guarded(["--allow", &format!("{LISTED},{NEIGHBOUR}")], curl.split(' ')).run();
+        assert_eq!(outcome.assert_denied("name-mismatch").rule.as_deref(), Some(NEIGHBOUR));
+        outcome.assert_stderr_has("no lookup of it gave this address");
+        outcome.assert_that(!outcome.stderr.contains("--allow"), "no flag");
+    }
+}
+
+#[test]
 fn a_denial_shows_while_the_command_runs() {
     let lab = Lab::with_dns_only();
     let mut probe = lab.guarded(NO_FLAGS, ["probe"]).probe();

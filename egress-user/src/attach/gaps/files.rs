@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 /// Names a program that the kernel runs outside every cgroup.
 const CORE_PATTERN: &str = "/proc/sys/kernel/core_pattern";
 const WITHOUT_LSM: &str =
-    "which only the BPF security module can shut: add `bpf` to the kernel's `lsm=`";
+    "which only the BPF security module can shut: turn that on (`egress doctor` says how)";
 
 /// One mount namespace, and the tasks in it.
 struct View<'a> {

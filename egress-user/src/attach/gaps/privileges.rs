@@ -40,8 +40,9 @@ pub fn capabilities(survey: &Survey) -> Option<String> {
     let holder = survey.tasks.iter().find(|task| !dangerous(task).is_empty())?;
     let held: Vec<_> = names(survey.tasks.iter().map(dangerous).collect()).collect();
     Some(format!(
-        "{holder} has or can regain {}: start a container with `--cap-drop {}`, or a unit with \
-         `User=` and `NoNewPrivileges=yes`",
+        "{holder} has or can regain {}: start a container with `--cap-drop {}`, a unit with \
+         `User=` and `NoNewPrivileges=yes`, or an ordinary user's process with \
+         `setpriv --no-new-privs`",
         held.join(", "),
         held.join(" --cap-drop "),
     ))
@@ -68,7 +69,7 @@ pub fn tracing(survey: &Survey) -> Option<String> {
         let task = sharing.iter().find(|task| could_trace(task, &other))?;
         Some(format!(
             "{task} could trace {other}, which is outside: give it its own PID namespace (no \
-             `--pid=host`), or a user that nothing else runs as"
+             `--pid=host`), or no capabilities and a user that nothing else runs as"
         ))
     })
 }
