@@ -44,15 +44,16 @@ pub fn flag_for(record: &Record) -> Option<String> {
     };
     let endpoint =
         |address: IpAddr| Some(format!("{}{suffix}", SocketAddr::new(address, record.port?)));
+    let is_internal = |address: IpAddr| Class::of(address.into()) != Class::Public;
+    let private = if address.is_some_and(is_internal) { "-private" } else { "" };
     match record.reason {
         _ if record.approval_page => None,
         Reason::NameMismatch if record.rule.is_some() => None,
         Reason::NotListed | Reason::NameMismatch if record.nameless && name.is_some() => {
-            let private = if Class::of(address?.into()) == Class::Public { "" } else { "-private" };
-            Some(format!("--allow{private} {}:{}/raw", name?, record.port?))
+            address.and(Some(format!("--allow{private} {}:{}/raw", name?, record.port?)))
         }
         Reason::NotListed | Reason::PortNotAllowed | Reason::NameMismatch => match name {
-            Some(name) => Some(format!("--allow {}", on_port(name))),
+            Some(name) => Some(format!("--allow{private} {}", on_port(name))),
             None if record.name.is_none() => Some(format!("--allow {}", endpoint(address?)?)),
             None => None,
         },

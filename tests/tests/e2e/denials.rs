@@ -62,6 +62,14 @@ fn a_listed_name_at_another_names_address_is_not_told_to_list_itself() {
 }
 
 #[test]
+fn the_flag_for_another_site_on_a_private_address_is_the_one_for_private_names() {
+    let lab = Lab::new();
+    let curl = ["curl", "-s", "-H", "Host: wiki.example", &format!("http://{INTRANET}/")];
+    let outcome = lab.guarded(["--allow-private", INTRANET], curl).run();
+    assert_eq!(proposed_flag(outcome.notices()[0]), "--allow-private wiki.example");
+}
+
+#[test]
 fn a_denial_shows_while_the_command_runs() {
     let lab = Lab::with_dns_only();
     let mut probe = lab.guarded(NO_FLAGS, ["probe"]).probe();
