@@ -104,6 +104,8 @@ impl Programs {
             definitions.iter().partition(|(name, _)| *name == PINNED);
         let mut maps = Maps(needed.into_iter().map(create).collect::<Result<_>>().context(NEEDS)?);
         maps.0.extend(optional.into_iter().flat_map(create));
+        // An earlier layout takes this one's place, so a takeover keeps the check or fails to load.
+        let new_layout = maps.data(layout::MAP)?;
         maps.0.extend(earlier.into_iter().flat_map(Attachment::reopen_maps));
         let code = object.functions.keys().map(|(section, _)| *section).collect();
         // The verifier refuses a program that uses a missing map.
@@ -116,7 +118,7 @@ impl Programs {
         let is_command = purpose == Purpose::Command;
         let found = if is_command { None } else { layout::find(&verifier) };
         let constants = found.unwrap_or(PacketLayout::UNKNOWN);
-        bpf::set_constants(&maps.data(layout::MAP)?, bytemuck::bytes_of(&constants))?;
+        bpf::set_constants(&new_layout, bytemuck::bytes_of(&constants))?;
 
         let singles = [GATE, DEVICES, layout::PROGRAM];
         let set_apart = [&singles[..], &SOCKET_HOOKS, &PIN_HOOKS, &BROKER_HOOKS].concat();
@@ -224,7 +226,7 @@ impl Attachment {
     /// A map lasts as long as an attached program uses it.
     fn reopen_maps(&self) -> impl Iterator<Item = (String, OwnedFd)> {
         let maps = (self.object == object_digest()).then_some(&self.maps).into_iter().flatten();
-        maps.filter(|(name, _)| *name != layout::MAP).filter_map(|(name, id)| {
+        maps.filter_map(|(name, id)| {
             Some((
                 name.clone(),
                 MapData::from_id(*id).ok()?.fd().as_fd().try_clone_to_owned().ok()?,
